@@ -1,0 +1,1 @@
+"""Images, video, data sets, corruptions and stream orders."""

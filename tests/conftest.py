@@ -1,0 +1,20 @@
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=15, database=None)
+settings.load_profile("seeded")
+
+# The tests' tensors are tiny, and threads only slow them down.
+torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """Real data and the original programs' outputs, which are kept outside the repository."""
+    folder = Path(__file__).resolve().parents[2] / "shared"
+    if not folder.is_dir():
+        pytest.skip("needs ../shared")
+    return folder
