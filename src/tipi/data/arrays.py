@@ -1,0 +1,118 @@
+"""Images saved with NumPy, mapped from disk rather than loaded."""
+
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from tipi.data.dataset import Images, Pixels
+from tipi.data.images import check_size, to_rgb
+from tipi.data.levels import to_bytes, white_level
+from tipi.errors import TipiError
+
+SUFFIXES = (".npy", ".npz")
+_CHANNELS = (1, 3, 4)
+
+
+@dataclass(frozen=True)
+class _ArrayImages:
+    path: Path
+    values: NDArray[Any]
+    """(N, H, W, C)"""
+    white: int
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, index: int, /) -> Pixels:
+        with _reading(f"{self.path}#{index}"):
+            pixels = to_bytes(self.values[index], self.white)
+        if pixels.shape[-1] == 3:
+            return pixels
+        return to_rgb(Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels))
+
+
+def read_arrays(path: Path) -> tuple[Images, NDArray[np.int64] | None]:
+    """The images of a `.npy` or `.npz` file, and the `labels` array if there is one."""
+    with _reading(path):
+        arrays = _unpack(path) if path.suffix.lower() == ".npz" else {"images": _map(path)}
+        values = _channels_last(_images_among(arrays))
+        check_size(values.shape[2], values.shape[1])
+        labels = _whole_numbers(arrays["labels"], len(values)) if "labels" in arrays else None
+        return _ArrayImages(path, values, white_level(values)), labels
+
+
+def read_label_array(path: Path, count: int) -> NDArray[np.int64]:
+    """One class index for each of `count` images, from a `.npy` file."""
+    with _reading(path):
+        return _whole_numbers(_map(path), count)
+
+
+@contextmanager
+def _reading(name: Path | str) -> Iterator[None]:
+    try:
+        yield
+    except TipiError as error:
+        raise TipiError(f"{name}: {error}") from error
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise TipiError(
+            f"{name}: damaged, or not plain numbers ({error}); "
+            "save it again with numpy.save or numpy.savez"
+        ) from error
+
+
+def _map(path: Path | str) -> NDArray[Any]:
+    return np.asarray(np.lib.format.open_memmap(path, mode="r"))
+
+
+def _unpack(path: Path) -> dict[str, NDArray[Any]]:
+    """NumPy cannot map an archive's members, so they go to temporary files that the maps keep."""
+    with (
+        zipfile.ZipFile(path) as archive,
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
+    ):
+        names = archive.namelist()
+        if "images.npy" in names:
+            names = [name for name in names if name in ("images.npy", "labels.npy")]
+        return {name.removesuffix(".npy"): _map(archive.extract(name, folder)) for name in names}
+
+
+def _images_among(arrays: dict[str, NDArray[Any]]) -> NDArray[Any]:
+    if "images" in arrays:
+        return arrays["images"]
+    candidates = [values for values in arrays.values() if values.ndim >= 3]
+    if len(candidates) != 1:
+        raise TipiError(f"cannot tell which of {list(arrays)} holds the images; name it `images`")
+    return candidates[0]
+
+
+def _channels_last(values: NDArray[Any]) -> NDArray[Any]:
+    shape = values.shape
+    if values.size == 0:
+        raise TipiError(f"shape {shape} holds no pixels; save at least one image")
+    if values.ndim == 3 and shape[2] in _CHANNELS:
+        return values[None]
+    if values.ndim == 3 and shape[0] != 3:  # Three grey images look like one colour image.
+        return values[..., None]
+    if values.ndim == 4 and (shape[1] in _CHANNELS) != (shape[3] in _CHANNELS):
+        return values if shape[3] in _CHANNELS else values.transpose(0, 2, 3, 1)
+    raise TipiError(
+        f"cannot tell the images and channels in shape {shape}; "
+        "save it as (N, H, W, 3) or (N, H, W, 1)"
+    )
+
+
+def _whole_numbers(labels: NDArray[Any], count: int) -> NDArray[np.int64]:
+    if labels.shape not in ((count,), (count, 1)):
+        raise TipiError(f"labels have shape {labels.shape} for {count} images; give one per image")
+    if labels.dtype.kind not in "biuf" or not (np.isfinite(labels) & (labels == labels // 1)).all():
+        raise TipiError("labels are not whole numbers; save them as class indices")
+    return labels.reshape(count).astype(np.int64)

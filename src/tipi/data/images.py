@@ -1,0 +1,79 @@
+"""Image files: finding them, and reading them as upright 8-bit RGB."""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from tipi.data.dataset import Pixels
+from tipi.data.levels import to_bytes, white_level
+from tipi.errors import TipiError
+
+MAX_PIXELS = 80_000_000
+_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "JPEG2000")
+# HEIC cannot be read. It is listed so that a phone's photos are reported, not passed over.
+SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif"),
+    *(".ppm", ".pgm", ".pbm", ".pnm", ".avif", ".jp2", ".heic", ".heif"),
+)
+_LITTER = (".", "__MACOSX", "@eaDir", "$RECYCLE.BIN")
+_TOO_LARGE = f"larger than the limit of {MAX_PIXELS:,} pixels; scale it down"
+
+
+def read_image(path: Path) -> Pixels:
+    """The picture as a viewer shows it: upright, and on white where it is transparent."""
+    try:
+        with Image.open(path, formats=_FORMATS) as image:
+            check_size(*image.size)
+            ImageOps.exif_transpose(image, in_place=True)
+            return to_rgb(image)
+    except Image.DecompressionBombError as error:
+        raise TipiError(f"{path}: {_TOO_LARGE}") from error
+    except UnidentifiedImageError as error:
+        raise TipiError(f"{path}: not a readable image; save it as JPEG or PNG") from error
+    except TipiError as error:
+        raise TipiError(f"{path}: {error}") from error
+    except Exception as error:  # Pillow's decoders raise many types on damaged files.
+        raise TipiError(f"{path}: cannot be read ({error}); replace or remove it") from error
+
+
+def check_size(width: int, height: int) -> None:
+    if width * height > MAX_PIXELS:
+        raise TipiError(f"{width}x{height} is {_TOO_LARGE}")
+
+
+def to_rgb(image: Image.Image) -> Pixels:
+    if image.mode.startswith(("I", "F")):  # Pillow's own conversion would clip these at 255.
+        values = np.asarray(image)
+        sixteen_bits = image.mode.startswith("I;16") or (image.format, image.mode) == ("PPM", "I")
+        image = Image.fromarray(to_bytes(values, 65535 if sixteen_bits else white_level(values)))
+    if image.has_transparency_data:
+        paper = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(paper, image.convert("RGBA"))
+    return np.array(image.convert("RGB"))
+
+
+def list_images(folder: Path) -> list[Path]:
+    """Every image at any depth, in natural order (`frame2` before `frame10`)."""
+    return list(_walk(folder, frozenset()))
+
+
+def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
+    if folder.resolve() in above:  # A link back to a parent.
+        return
+    for path in sorted(folder.iterdir(), key=natural_order):
+        if path.name.startswith(_LITTER):
+            continue
+        if path.is_dir():
+            yield from _walk(path, above | {folder.resolve()})
+        elif path.suffix.lower() in SUFFIXES:
+            yield path
+
+
+def natural_order(path: Path) -> tuple[list[str | int], str]:
+    """A sort key for a file's name that is the same on every machine."""
+    pieces = re.split(r"([0-9]+)", unicodedata.normalize("NFC", path.name).casefold())
+    return [int(piece) if odd % 2 else piece for odd, piece in enumerate(pieces)], path.name

@@ -1,0 +1,119 @@
+"""True labels: found for each file, and matched to a model's classes."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tipi.data.label_table import read_label_table
+from tipi.errors import TipiError
+
+_Parts = tuple[str, ...]
+
+
+def labels_for(
+    files: Sequence[Path], root: Path, csv_path: Path | None = None
+) -> list[str | None] | None:
+    """Each file's label as written: from the CSV, else `root/labels.csv`, else its class folder."""
+    csv_path = csv_path or default_table(root)
+    if csv_path:
+        return _from_table(files, root, csv_path)
+    places = [file.relative_to(root).parts for file in files]
+    folders = [parts[0] if len(parts) > 1 else None for parts in places]
+    return folders if any(folders) else None
+
+
+def default_table(root: Path) -> Path | None:
+    return root / "labels.csv" if (root / "labels.csv").is_file() else None
+
+
+def class_indices(
+    raw: Sequence[str], names: Sequence[str] | None, ids: Sequence[str] | None = None
+) -> NDArray[np.int64]:
+    """Match labels to a model's class names, their synonyms, its WordNet ids or its indices."""
+    names = names or ()
+    whole, synonyms = defaultdict(set), defaultdict(set)
+    for index, name in (*enumerate(names), *enumerate(ids or ())):
+        whole[_plain(name)].add(index)
+        for synonym in name.split(","):
+            synonyms[_plain(synonym)].add(index)
+    known = synonyms | whole
+    texts = {label: _plain(label) for label in dict.fromkeys(raw)}
+    # Classes may be named "1", "2", "3". Numbers are all names or all indices, never a mixture.
+    numbers = {text for text in texts.values() if re.fullmatch(r"[0-9]{1,9}", text)}
+    if not numbers <= known.keys():
+        known |= {text: {int(text)} for text in numbers if not names or int(text) < len(names)}
+    for label, text in texts.items():
+        if len(known[text]) > 1:
+            raise TipiError(f"label {label!r} fits classes {sorted(known[text])}; use the index")
+        if not known[text]:
+            remedy = f"indices 0 to {len(names) - 1} or names like {names[0]!r}" if names else None
+            raise TipiError(
+                f"label {label!r} is not a class of the model; use {remedy or 'class indices'}"
+            )
+    return np.array([min(known[texts[label]]) for label in raw], dtype=np.int64)
+
+
+def _plain(label: str) -> str:
+    """A label without the differences that saving or typing it brings: `3.0`, `Great_Dane`."""
+    text = " ".join(_folded(label).replace("_", " ").split())
+    number = re.fullmatch(r"0*([0-9]+)([.,]0{1,2})?", text)
+    return number[1] if number else text
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFC", text).casefold()
+
+
+def _parts(name: str) -> _Parts:
+    return tuple(part for part in re.split(r"[/\\]", _folded(name)) if part not in ("", ".", ".."))
+
+
+def _from_table(files: Sequence[Path], root: Path, csv_path: Path) -> list[str | None]:
+    rows = read_label_table(csv_path)
+    labels: list[str | None] = [None] * len(files)
+    for row, found in zip(rows, _find([row.file for row in rows], files), strict=True):
+        if len(found) > 1:
+            exact = {
+                (base / row.file.replace("\\", "/")).absolute() for base in (root, csv_path.parent)
+            }
+            found = [index for index in found if files[index].absolute() in exact] or found
+        if len({files[index] for index in found}) > 1:
+            raise TipiError(
+                f"{csv_path}, line {row.line}: {row.file!r} fits both {files[found[0]]} and "
+                f"{files[found[-1]]}; write its folder too"
+            )
+        for index in found:
+            if _plain(labels[index] or row.label) != _plain(row.label):
+                raise TipiError(
+                    f"{csv_path}, line {row.line}: {files[index]} is labelled both "
+                    f"{labels[index]!r} and {row.label!r}; keep one row"
+                )
+            labels[index] = row.label
+    if not any(labels):
+        raise TipiError(
+            f"{csv_path} labels none of the images; give each row a file name and a label"
+        )
+    return labels
+
+
+def _find(names: Sequence[str], files: Sequence[Path]) -> list[list[int]]:
+    """For each name, the files whose path ends with it, with or without the extension."""
+    endings: dict[_Parts, list[int]] = {}
+    for index, file in enumerate(files):
+        folders = _parts(str(file.parent.absolute()))
+        for start in range(len(folders) + 1):
+            for name in (file.name, file.stem):
+                endings.setdefault((*folders[start:], _folded(name)), []).append(index)
+    wanted = [_parts(name) for name in names]
+    # A table made elsewhere has other leading folders. They are dropped from all rows alike, so
+    # that a row for train/1.png never labels val/1.png while rows for val/ exist.
+    for depth in range(max(map(len, wanted), default=0), 0, -1):
+        found = [endings.get(parts[-depth:], []) for parts in wanted]
+        if any(found):
+            return found
+    return [[] for _ in names]
