@@ -1,0 +1,64 @@
+"""The user's own model, named as `package.module:factory`."""
+
+import importlib
+import inspect
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from torch import nn
+
+from tipi.errors import TipiError
+from tipi.models.pretrained import Pretrained
+from tipi.models.weights import fingerprint, load_weights, read_weights
+
+NAME = re.compile(r"\w+(\.\w+)*:\w+")
+
+
+def load(name: str, weights: Path | None) -> Pretrained:
+    factory = _find(name)
+    model = _described(name, factory())
+    if weights is not None:
+        load_weights(model.module, read_weights(weights), weights)
+    # Only a second call tells a factory that loads weights from one that draws them at random.
+    elif fingerprint(model.module) != fingerprint(_described(name, factory()).module):
+        raise TipiError(f"{name} returns random weights; give a weights file")
+    return model
+
+
+def _find(name: str) -> Callable[[], object]:
+    path, _, attribute = name.partition(":")
+    # An installed command, unlike `python -m`, does not look in the current directory.
+    if (here := str(Path.cwd())) not in sys.path:
+        sys.path.append(here)
+    try:
+        module = importlib.import_module(path)
+    except ImportError as error:
+        raise TipiError(
+            f"cannot import {path} ({error}); install it, or run from the folder that holds it"
+        ) from error
+    factory: Callable[[], object] | None = getattr(module, attribute, None)
+    if not callable(factory):
+        raise TipiError(f"{module} has no function {attribute}; name one that returns the model")
+    try:
+        inspect.signature(factory).bind()
+    except TypeError as error:
+        raise TipiError(f"cannot call {name} ({error}); a factory takes no arguments") from error
+    return factory
+
+
+def _described(name: str, made: object) -> Pretrained:
+    if isinstance(made, Pretrained):
+        return made
+    if not isinstance(made, nn.Module):
+        raise TipiError(f"{name} returned {type(made).__name__}; return a torch.nn.Module")
+    if not hasattr(made, "pretrained_cfg"):
+        # A guess at the mean and std would run, and quietly cost accuracy.
+        raise TipiError(
+            f"{name} does not say what input its model takes; return "
+            "tipi.models.Pretrained(module, tipi.models.Preprocessing(size, mean, std), labels)"
+        )
+    from tipi.models import from_timm
+
+    return from_timm.describe(made)
