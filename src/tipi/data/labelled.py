@@ -1,18 +1,21 @@
 """Data sets made from labelled folders, array files and arrays in memory."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from tipi.data import fingerprints
 from tipi.data.arrays import read_arrays
 from tipi.data.dataset import Dataset, Pixels
 from tipi.data.images import list_images, read_image
-from tipi.data.labels import labels_for
+from tipi.data.labels import _plain, class_indices, labels_for
 from tipi.errors import TipiError
+
+_SPLITS = ("train", "training", "val", "valid", "validation", "test", "testing")
 
 
 @dataclass(frozen=True)
@@ -38,11 +41,22 @@ def from_folder(folder: Path) -> Dataset:
     if missing := [file for file, label in zip(files, found, strict=True) if label is None]:
         raise TipiError(f"{missing[0]} has no label ({len(missing)} in all have none); {remedy}")
     text = [label for label in found if label is not None]
-    images, fingerprint = ImageFiles(files), fingerprints.of_files(files, text)
-    if all(label.isdecimal() for label in text):
-        return Dataset(images, np.array(text).astype(np.int64), fingerprint)
-    classes, labels = np.unique(text, return_inverse=True)
-    return Dataset(images, labels.astype(np.int64), fingerprint, tuple(classes.tolist()))
+    if all(label.casefold() in _SPLITS for label in set(text)):
+        raise TipiError(f"{folder} holds splits, not classes; give one of them: {folder / text[0]}")
+    labels, classes = _numbered(text)
+    return Dataset(ImageFiles(files), labels, fingerprints.of_files(files, text), classes)
+
+
+def _numbered(text: Sequence[str]) -> tuple[NDArray[np.int64], tuple[str, ...] | None]:
+    meanings = {label: _plain(label) for label in sorted(set(text))}
+    if all(re.fullmatch(r"[0-9]{1,9}", meaning) for meaning in meanings.values()):
+        return class_indices(text, None), None
+    # A class that is spelt two ways, as `Cat` and `cat`, goes by the first.
+    names: dict[str, str] = {}
+    for label, meaning in meanings.items():
+        names.setdefault(meaning, label)
+    classes = tuple(names.values())
+    return class_indices(text, classes), classes
 
 
 def from_array_file(path: Path) -> Dataset:
@@ -52,10 +66,13 @@ def from_array_file(path: Path) -> Dataset:
     return Dataset(images, labels, fingerprints.of_files([path]))
 
 
-def from_arrays(images: ArrayLike, labels: ArrayLike) -> Dataset:
-    """`images` are uint8, either RGB (N, H, W, 3) or grey (N, H, W)."""
-    pixels, indices = np.asarray(images), np.asarray(labels, dtype=np.int64)
+def from_arrays(
+    images: ArrayLike, labels: ArrayLike, classes: tuple[str, ...] | None = None
+) -> Dataset:
+    """`images` are uint8, either RGB (N, H, W, 3) or grey (N, H, W). They are copied."""
+    pixels, indices = np.array(images, order="C"), np.array(labels, dtype=np.int64)
     if pixels.ndim == 3:
         pixels = np.repeat(pixels[..., None], 3, axis=-1)
-    pixels = np.ascontiguousarray(pixels)
-    return Dataset(pixels, indices, fingerprints.of_arrays(pixels, indices))
+    if pixels.dtype != np.uint8 or pixels.shape[3:] != (3,) or indices.shape != pixels.shape[:1]:
+        raise ValueError(f"{pixels.dtype} images {pixels.shape} with labels {indices.shape}")
+    return Dataset(pixels, indices, fingerprints.of_arrays(pixels, indices), classes)
