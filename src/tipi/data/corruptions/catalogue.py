@@ -1,0 +1,59 @@
+"""The corruptions by name, and the random numbers that each image gets."""
+
+import numpy as np
+from numpy.random import Generator
+
+from tipi.data.corruptions import blur, digital, noise, weather
+from tipi.data.corruptions.level import SEVERITIES, Level
+from tipi.data.dataset import Pixels
+from tipi.errors import TipiError
+
+_FUNCTIONS = {
+    function.__name__: function
+    for function in (
+        noise.gaussian_noise,
+        noise.shot_noise,
+        noise.impulse_noise,
+        blur.defocus_blur,
+        blur.glass_blur,
+        blur.motion_blur,
+        blur.zoom_blur,
+        weather.snow,
+        weather.frost,
+        weather.fog,
+        weather.brightness,
+        digital.contrast,
+        digital.elastic_transform,
+        digital.pixelate,
+        digital.jpeg_compression,
+    )
+}
+CORRUPTIONS = tuple(_FUNCTIONS)
+
+
+def check(name: str, severity: int, seed: int = 0) -> None:
+    if name not in CORRUPTIONS:
+        raise TipiError(f"unknown corruption {name!r}; choose from {', '.join(CORRUPTIONS)}")
+    if severity not in SEVERITIES:
+        raise TipiError(f"there is no severity {severity!r}; choose from 1 to 5")
+    if seed < 0:
+        raise TipiError(f"the seed {seed} is negative; choose 0 or more")
+
+
+def corrupt(pixels: Pixels, name: str, severity: int, rng: Generator) -> Pixels:
+    """A corrupted copy of one RGB image. Its size decides between the two sets of constants."""
+    check(name, severity)
+    if pixels.dtype != np.uint8 or pixels.shape[2:] != (3,) or not pixels.size:
+        raise TipiError(
+            f"cannot corrupt {pixels.dtype} pixels of shape {pixels.shape}; "
+            "give one uint8 image of shape (height, width, 3)"
+        )
+    level = Level(severity, min(pixels.shape[:2]))
+    return np.ascontiguousarray(_FUNCTIONS[name](pixels, level, rng))
+
+
+def corrupt_nth(pixels: Pixels, index: int, name: str, severity: int, seed: int) -> Pixels:
+    """Corrupt image `index` of a set, with random numbers that no other image affects."""
+    check(name, severity, seed)
+    key = np.random.SeedSequence(seed, spawn_key=(CORRUPTIONS.index(name), severity, index))
+    return corrupt(pixels, name, severity, np.random.default_rng(key))
