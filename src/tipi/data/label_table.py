@@ -42,8 +42,8 @@ def read_label_table(path: Path) -> list[Row]:
 
 def _split(text: str, delimiter: str) -> _Table:
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    rows = {reader.line_num: [cell.strip() for cell in cells] for cells in reader}
-    return {line: cells for line, cells in rows.items() if len(cells) > 1 and any(cells)}
+    rows = ((reader.line_num, [cell.strip() for cell in cells]) for cells in reader)
+    return {line: cells for line, cells in rows if len(cells) > 1 and any(cells)}
 
 
 def _is_image(cell: str) -> bool:

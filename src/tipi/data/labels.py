@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -22,9 +22,14 @@ def labels_for(
     csv_path = csv_path or default_table(root)
     if csv_path:
         return _from_table(files, root, csv_path)
-    places = [file.relative_to(root).parts for file in files]
-    folders = [parts[0] if len(parts) > 1 else None for parts in places]
+    folders = class_folders(files, root)
     return folders if any(folders) else None
+
+
+def class_folders(files: Sequence[Path], root: Path) -> list[str | None]:
+    """The subfolder of `root` that each file is under."""
+    places = [file.relative_to(root).parts for file in files]
+    return [parts[0] if len(parts) > 1 else None for parts in places]
 
 
 def default_table(root: Path) -> Path | None:
@@ -36,12 +41,7 @@ def class_indices(
 ) -> NDArray[np.int64]:
     """Match labels to a model's class names, their synonyms, its WordNet ids or its indices."""
     names = names or ()
-    whole, synonyms = defaultdict(set), defaultdict(set)
-    for index, name in (*enumerate(names), *enumerate(ids or ())):
-        whole[_plain(name)].add(index)
-        for synonym in name.split(","):
-            synonyms[_plain(synonym)].add(index)
-    known = synonyms | whole
+    known = _classes_by_name(names, ids)
     texts = {label: _plain(label) for label in dict.fromkeys(raw)}
     # Classes may be named "1", "2", "3". Numbers are all names or all indices, never a mixture.
     numbers = {text for text in texts.values() if re.fullmatch(r"[0-9]{1,9}", text)}
@@ -58,10 +58,27 @@ def class_indices(
     return np.array([min(known[texts[label]]) for label in raw], dtype=np.int64)
 
 
+def any_is_class(raw: Iterable[str], names: Sequence[str], ids: Sequence[str] | None) -> bool:
+    known = _classes_by_name(names, ids).keys() | map(str, range(len(names)))
+    return any(_plain(label) in known for label in raw)
+
+
+def _classes_by_name(names: Sequence[str], ids: Sequence[str] | None) -> defaultdict[str, set[int]]:
+    """A class's whole name wins over another's synonym."""
+    whole, synonyms = defaultdict(set), defaultdict(set)
+    for index, name in (*enumerate(names), *enumerate(ids or ())):
+        whole[_plain(name)].add(index)
+        for synonym in name.split(","):
+            synonyms[_plain(synonym)].add(index)
+    return synonyms | whole
+
+
 def _plain(label: str) -> str:
     """A label without the differences that saving or typing it brings: `3.0`, `Great_Dane`."""
     text = " ".join(_folded(label).replace("_", " ").split())
-    number = re.fullmatch(r"0*([0-9]+)([.,]0{1,2})?", text)
+    if re.fullmatch(r"[0-9](\.[0-9]+)?e\+0[0-8]", text):  # As numpy.savetxt writes numbers.
+        text = f"{float(text):f}"
+    number = re.fullmatch(r"0*([0-9]+)([.,](?!000$)0+)?", text)  # 1,000 may be a thousand.
     return number[1] if number else text
 
 
@@ -112,8 +129,8 @@ def _find(names: Sequence[str], files: Sequence[Path]) -> list[list[int]]:
     wanted = [_parts(name) for name in names]
     # A table made elsewhere has other leading folders. They are dropped from all rows alike, so
     # that a row for train/1.png never labels val/1.png while rows for val/ exist.
-    for depth in range(max(map(len, wanted), default=0), 0, -1):
-        found = [endings.get(parts[-depth:], []) for parts in wanted]
+    for dropped in range(max(map(len, wanted), default=0)):
+        found = [endings.get(parts[dropped:] or parts[-1:], []) for parts in wanted]
         if any(found):
             return found
     return [[] for _ in names]

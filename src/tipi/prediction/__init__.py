@@ -1,0 +1,1 @@
+"""What `tipi predict` does: files in, one row per image out."""

@@ -1,0 +1,56 @@
+"""Sources cut into batches, and decoded while the model works."""
+
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from torch import Tensor
+
+from tipi.data.dataset import Pixels
+from tipi.errors import TipiError
+from tipi.models import Preprocessing
+from tipi.prediction.feeds import Feed
+
+T = TypeVar("T")
+
+
+class Tag(NamedTuple):
+    """What is known of an image besides its pixels. The method never sees it."""
+
+    name: str
+    truth: int | None
+
+
+def batches(
+    feeds: Iterable[Feed],
+    preprocessing: Preprocessing,
+    *,
+    size: int,
+    crop: bool,
+    failed: Callable[[str], None],
+) -> Iterator[tuple[Tensor, tuple[Tag, ...]]]:
+    """Batches of `size` readable images. `failed` hears of each of the others."""
+
+    def images() -> Iterator[tuple[Pixels, Tag]]:
+        for source, truths, shuffle in feeds:
+            for index, pixels in source.read(shuffle):
+                if isinstance(pixels, TipiError):
+                    failed(str(pixels))
+                else:
+                    tag = Tag(source.name(index), truths[index] if truths else None)
+                    yield preprocessing.fit(pixels, crop=crop), tag
+
+    stream = images()
+    for batch in _one_ahead(lambda: list(islice(stream, size))):
+        pixels, tags = zip(*batch, strict=True)
+        yield preprocessing.tensor(np.stack(pixels)), tags
+
+
+def _one_ahead(take: Callable[[], list[T]]) -> Iterator[list[T]]:
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(take)
+        while batch := coming.result():
+            coming = pool.submit(take)
+            yield batch

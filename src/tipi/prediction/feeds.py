@@ -1,0 +1,57 @@
+"""What a source's labels and subfolders mean for one model."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tipi.data.labels import any_is_class, class_indices
+from tipi.errors import TipiError
+from tipi.prediction.inputs import Labels, Source
+
+
+class Feed(NamedTuple):
+    """A source, with each image's true class and the order to read in."""
+
+    source: Source
+    truths: Sequence[int | None] | None
+    shuffle: np.random.Generator | None
+
+
+def plan(
+    source: Source,
+    names: Sequence[str],
+    ids: Sequence[str] | None,
+    *,
+    shuffle: bool | None,
+    seed: int,
+    note: Callable[[str], None],
+) -> Feed:
+    """The order depends on the folders alone, so giving labels never changes a prediction."""
+    truths = _true_classes(source.labels, names, ids, note)
+    # One class is enough: a stray misc/ leaves the rest no less sorted.
+    if shuffle is None and any_is_class(source.subfolders, names, ids):
+        shuffle = True
+        note("class folders are shuffled, since a stream sorted by class misleads adaptation")
+    return Feed(source, truths, np.random.default_rng(seed) if shuffle else None)
+
+
+def _true_classes(
+    labels: Labels | None,
+    names: Sequence[str],
+    ids: Sequence[str] | None,
+    note: Callable[[str], None],
+) -> list[int | None] | None:
+    """Each image's class. Labels that nobody asked for and that do not fit are set aside."""
+    if labels is None:
+        return None
+    given = [text for text in labels.texts if text]
+    try:
+        indices = iter(class_indices(given, names, ids).tolist())
+    except TipiError as error:
+        if labels.required:
+            raise TipiError(f"{labels.origin}: {error}") from error
+        note(f"no accuracy from {labels.origin}: {error}")
+        return None
+    note(f"labels for {len(given)} of {len(labels.texts)} images from {labels.origin}")
+    return [next(indices) if text else None for text in labels.texts]

@@ -1,0 +1,50 @@
+import sys
+
+import av
+import numpy as np
+import pytest
+
+from tipi.data.video import count_frames, read_frames
+from tipi.errors import TipiError
+from tipi.prediction.inputs import open_inputs
+
+FRAMES = np.random.default_rng(0).integers(0, 256, (6, 16, 32, 3), dtype=np.uint8)
+
+
+def record(path, rotation=0):
+    with av.open(str(path), "w", options={"movflags": "faststart"}) as container:
+        stream = container.add_stream("png", rate=10, width=32, height=16, pix_fmt="rgb24")
+        stream.set_display_rotation(rotation)
+        for pixels in FRAMES:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels)))
+        container.mux(stream.encode())
+    return path
+
+
+@pytest.mark.parametrize("turns", [0, 1, -1, 2])
+def test_frames_come_upright_and_in_order(tmp_path, turns):
+    path = record(tmp_path / "12:30 é.MOV", 90 * turns)
+    assert count_frames(path) == 6
+    assert np.array_equal(list(read_frames(path)), np.rot90(FRAMES, turns, axes=(1, 2)))
+
+
+def test_a_cut_video_gives_its_frames_and_then_a_failure(tmp_path):
+    path = record(tmp_path / "cut.mov")
+    path.write_bytes(path.read_bytes()[:-4000])
+    [source] = open_inputs([path])
+    *frames, (_, failure) = source.read(None)
+    assert np.array_equal([pixels for _, pixels in frames], FRAMES[:3])
+    assert "cut.mov" in str(failure)
+
+
+@pytest.mark.parametrize("content", [b"", b"<html>Not found</html>"])
+def test_what_is_not_video_is_named(tmp_path, content):
+    (tmp_path / "a.mp4").write_bytes(content)
+    with pytest.raises(TipiError, match=r"a\.mp4"):
+        count_frames(tmp_path / "a.mp4")
+
+
+def test_without_pyav(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "av", None)
+    with pytest.raises(TipiError, match="pip install av"):
+        count_frames(tmp_path / "a.mp4")
