@@ -3,7 +3,7 @@ import zlib
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from tipi.data.images import list_images, read_image
 from tipi.errors import TipiError
@@ -61,12 +61,20 @@ def test_transparency_is_white_whatever_colour_it_hides(tmp_path):
         assert read_image(tmp_path / name).tolist() == [[[255, 255, 255], [0, 0, 255]]]
 
 
+@pytest.mark.parametrize("orientation", range(1, 9))
 @pytest.mark.parametrize("name", ["a.png", "a.tif", "a.webp"])
-def test_exif_rotation(tmp_path, name):
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    Image.fromarray(np.rot90(RGB)).save(tmp_path / name, exif=exif, lossless=True)
-    assert np.array_equal(read_image(tmp_path / name), RGB)
+def test_exif_orientations(tmp_path, name, orientation):
+    image = Image.fromarray(GREY)
+    image.getexif()[0x0112] = orientation
+    image.save(tmp_path / name, exif=image.getexif(), lossless=True)
+    assert np.array_equal(read_image(tmp_path / name)[..., 0], ImageOps.exif_transpose(image))
+
+
+def test_a_mistyped_exif_tag_is_harmless(tmp_path):
+    tags = struct.pack("<HHII", 0x112, 3, 1, 6) + struct.pack("<HHI4s", 0x11A, 2, 4, b"abc")
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + tags + bytes(4)
+    Image.fromarray(np.rot90(RGB)).save(tmp_path / "a.png", exif=exif)
+    assert np.array_equal(read_image(tmp_path / "a.png"), RGB)
 
 
 @pytest.mark.parametrize("keep", [0, 0.3, 0.9])

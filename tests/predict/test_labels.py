@@ -1,5 +1,6 @@
 import pytest
 
+from tipi.data.images import list_images
 from tipi.data.labels import class_indices, labels_for
 from tipi.errors import TipiError
 
@@ -72,8 +73,6 @@ def test_a_label_that_is_not_one_class_is_refused(label):
 
 
 def test_the_imagenet_sample(shared):
-    from tipi.data.images import list_images
-
     root = shared / "data" / "imagenet_val_1300"
     files = list_images(root)
     labels = labels_for(files, root)

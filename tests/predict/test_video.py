@@ -37,6 +37,20 @@ def test_a_cut_video_gives_its_frames_and_then_a_failure(tmp_path):
     assert "cut.mov" in str(failure)
 
 
+@pytest.mark.parametrize("name", ["a.mkv", "a.avi"])
+def test_a_cut_that_the_decoder_misses_is_still_reported(tmp_path, name):
+    path = tmp_path / name
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream("ffv1", rate=5, width=32, height=16)
+        for pixels in np.tile(FRAMES, (10, 1, 1, 1)):
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels)))
+        container.mux(stream.encode())
+    assert len(list(read_frames(path))) == 60
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    with pytest.raises(TipiError, match=name):
+        list(read_frames(path))
+
+
 @pytest.mark.parametrize("content", [b"", b"<html>Not found</html>"])
 def test_what_is_not_video_is_named(tmp_path, content):
     (tmp_path / "a.mp4").write_bytes(content)

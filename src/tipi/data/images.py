@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from tipi.data.dataset import Pixels
 from tipi.data.levels import to_bytes, white_level
@@ -26,10 +26,11 @@ _TOO_LARGE = f"larger than the limit of {MAX_PIXELS:,} pixels; scale it down"
 def read_image(path: Path) -> Pixels:
     """The picture as a viewer shows it: upright, and on white where it is transparent."""
     try:
-        with Image.open(path, formats=_FORMATS) as image:
+        # Given a name, Pillow maps an uncompressed TIFF, and scrambles it if it is rotated.
+        with path.open("rb") as file, Image.open(file, formats=_FORMATS) as image:
             check_size(*image.size)
-            ImageOps.exif_transpose(image, in_place=True)
-            return to_rgb(image)
+            pixels = to_rgb(image)
+            return _upright(pixels, image.getexif().get(ExifTags.Base.Orientation, 1))
     except Image.DecompressionBombError as error:
         raise TipiError(f"{path}: {_TOO_LARGE}") from error
     except UnidentifiedImageError as error:
@@ -38,6 +39,14 @@ def read_image(path: Path) -> Pixels:
         raise TipiError(f"{path}: {error}") from error
     except Exception as error:  # Pillow's decoders raise many types on damaged files.
         raise TipiError(f"{path}: cannot be read ({error}); replace or remove it") from error
+
+
+def _upright(pixels: Pixels, orientation: int) -> Pixels:
+    """Pillow's `exif_transpose` also rewrites the tags, and fails on any that a camera mistyped."""
+    if orientation in (2, 4, 5, 7):
+        pixels = pixels[:, ::-1]
+    turns = {3: 2, 4: 2, 5: 1, 6: 3, 7: 3, 8: 1}.get(orientation, 0)
+    return np.ascontiguousarray(np.rot90(pixels, turns))
 
 
 def check_size(width: int, height: int) -> None:

@@ -40,7 +40,7 @@ def to_bytes(values: NDArray[Any], white: int) -> Pixels:
     if values.dtype == np.uint8:
         return np.array(values, order="C")
     if white == 65535:  # The high byte, as Pillow reads 16-bit colour.
-        return (values >> 8).astype(np.uint8, order="C")
+        return np.asarray(values >> 8, dtype=np.uint8, order="C")
     if not np.isfinite(values).all():
         raise TipiError("has NaN or infinite pixels; replace them")
     scaled = values.astype(np.float32) * (255 / white)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -12,12 +12,15 @@ from tipi.data.images import check_size
 from tipi.errors import TipiError
 
 if TYPE_CHECKING:
+    from av import Packet
+    from av.container import InputContainer
     from av.video.stream import VideoStream
 
 SUFFIXES = (
     *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg"),
     *(".ts", ".mts", ".m2ts", ".wmv", ".flv", ".3gp", ".ogv"),
 )
+_MICROSECONDS = 1e6
 
 
 def count_frames(path: Path) -> int | None:
@@ -30,10 +33,29 @@ def read_frames(path: Path) -> Iterator[Pixels]:
     """RGB frames as a player shows them: upright, with square pixels."""
     with _open(path) as stream:
         stretch = stream.sample_aspect_ratio or 1
-        for packet in stream.container.demux(stream):  # type: ignore[attr-defined]
+        for packet in _packets(stream):
             for frame in stream.decode(packet):
                 pixels = frame.to_ndarray(format="rgb24", width=round(frame.width * stretch))
                 yield np.ascontiguousarray(np.rot90(pixels, round(frame.rotation / 90)), np.uint8)
+
+
+def _packets(stream: "VideoStream") -> Iterator["Packet[Any]"]:
+    """Most containers end without complaint where a copy was cut short, so time is checked."""
+    container = cast("InputContainer", stream.container)
+    declared = (container.duration or 0) / _MICROSECONDS
+    if (
+        container.format.name == "avi" and stream.average_rate
+    ):  # Its duration shrinks with the file.
+        declared = float(stream.frames / stream.average_rate)
+    reached = 0.0
+    for packet in container.demux(stream, *container.streams.audio):  # Sound may run on longer.
+        if packet.time_base:
+            end = (packet.pts or packet.dts or 0) + (packet.duration or 0)
+            reached = max(reached, float(end * packet.time_base))
+        if packet.stream is stream:
+            yield packet
+    if reached < 0.9 * declared - 1:  # Some declared lengths are only estimates.
+        raise TipiError(f"ends after {reached:.0f} of its {declared:.0f} seconds; copy it again")
 
 
 @contextmanager
