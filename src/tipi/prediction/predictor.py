@@ -60,11 +60,11 @@ class Predictor:
 
     def summary(self) -> Iterator[str]:
         status = self.adapter.status()
-        skipped = ", ".join(f"{count} {why}" for why, count in status.skipped.items() if count)
-        yield (
-            f"{self.predicted} images, {status.updates} updates, drift {status.drift:.3g}"
-            + (f"; skipped: {skipped}" if skipped else "")
-        )
+        facts = [f"{self.predicted} images", f"{status.updates} updates"]
+        if status.drift is not None:
+            facts.append(f"drift {status.drift:.2f}")
+        facts += [f"{count} not learned from ({why})" for why, count in status.skipped.items()]
+        yield ", ".join(facts)
         if self.labelled:
             yield (
                 f"accuracy {self.right / self.labelled:.1%} adapted, "

@@ -1,0 +1,190 @@
+import csv
+import json
+import os
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torch import nn
+from typer.testing import CliRunner
+
+import tipi
+from tipi.cli import app
+from tipi.errors import TipiError
+from tipi.models import Preprocessing, Pretrained
+
+COLOURS = ("red", "green, lime", "=blue")
+PREPROCESSING = Preprocessing((8, 8), (0.5,) * 3, (0.25,) * 3)
+TRUTH = np.arange(12) % 3
+NOISE = np.random.default_rng(0).integers(0, 100, (12, 8, 8, 3))
+PIXELS = (NOISE + 150 * np.eye(3)[TRUTH][:, None, None]).astype(np.uint8)
+
+
+def brightest_channel():
+    module = nn.Sequential(nn.BatchNorm2d(3), nn.AdaptiveAvgPool2d(1), nn.Flatten())
+    return Pretrained(module, PREPROCESSING, COLOURS)
+
+
+@pytest.fixture(autouse=True)
+def workplace(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setitem(sys.modules, "colours", SimpleNamespace(model=brightest_channel))
+
+
+def save(names):
+    for name, pixels in zip(names, PIXELS, strict=False):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels).save(name)
+    return names
+
+
+def predict(*arguments, model="colours:model"):
+    arguments = ["predict", model, "--device", "cpu", *arguments]
+    return CliRunner().invoke(app, arguments, catch_exceptions=False)
+
+
+def rows(result):
+    return [json.loads(line) for line in result.stdout.splitlines()]
+
+
+def names(result):
+    return [row["input"] for row in rows(result)]
+
+
+def test_rows_are_what_the_library_answers():
+    files = save([f"in/frame{i}.png" for i in range(12)])
+    result = predict("in", "--batch-size", "5", "--seed", "3", "--preset", "cifar10")
+    normalization = (PREPROCESSING.mean, PREPROCESSING.std)
+    adapter = tipi.adapt(
+        brightest_channel().module, preset="cifar10", seed=3, normalization=normalization
+    )
+    logits = torch.cat([adapter(x) for x in PREPROCESSING.tensor(PIXELS).split(5)])
+    confidences, classes = logits.softmax(1).max(1)
+    assert result.exit_code == 0
+    assert rows(result) == [
+        {"input": f, "class_index": c, "label": COLOURS[c], "confidence": pytest.approx(p, 1e-5)}
+        for f, c, p in zip(files, classes.tolist(), confidences.tolist(), strict=True)
+    ]
+    assert "12 images" in result.stderr
+    assert "accuracy" not in result.stderr
+
+
+def test_labels_are_scored_and_change_no_prediction():
+    files = save([f"in/{i}.png" for i in range(12)])
+    Path("l.csv").write_text("".join(f"{file},red\n" for file in files[:4]))
+    result = predict("in", "--labels", "l.csv")
+    assert "50.0% adapted, 50.0% unadapted, on 4 labelled" in result.stderr
+    assert rows(result) == rows(predict("in"))
+
+
+def test_each_accuracy_is_its_own_models():
+    tinted = PIXELS // 4 + np.array([150, 0, 0], np.uint8)
+    np.savez_compressed("a.npz", images=tinted, labels=TRUTH)
+    result = predict("a.npz", "--method", "bn")
+    assert "100.0% adapted, 33.3% unadapted, on 12 labelled" in result.stderr
+    assert names(result) == [f"a.npz#{i}" for i in range(12)]
+    np.save("a.npy", tinted)
+    np.save("l.npy", TRUTH)
+    result = predict("a.npy", "--labels", "l.npy", "--method", "bn", "--shuffle")
+    assert "100.0% adapted, 33.3% unadapted" in result.stderr
+
+
+def test_class_folders_are_shuffled_by_the_seed():
+    files = sorted(save([f"in/{('Red', 'lime', '2')[c]}/{i:02}.png" for i, c in enumerate(TRUTH)]))
+    result = predict("in")
+    assert "100.0% unadapted, on 12" in result.stderr
+    assert sorted(names(result)) == files
+    assert names(result) == names(predict("in")) != names(predict("in", "--seed", "1"))
+    assert names(predict("in", "--no-shuffle")) == sorted(files, key=str.lower) != names(result)
+
+
+@pytest.mark.parametrize("folders", [("day2", "day10"), ("2023", "2024")])
+def test_other_subfolders_keep_their_order_and_give_no_accuracy(folders):
+    files = save([f"in/{folder}/{i}.png" for folder in folders for i in range(4)])
+    result = predict("in")
+    assert (result.exit_code, names(result)) == (0, files)
+    assert "unadapted" not in result.stderr
+
+
+def test_an_unreadable_image_is_named_and_changes_nothing_else():
+    save([f"in/{i}.png" for i in range(6)])
+    clean = predict("in", "--batch-size", "4")
+    Path("in/2 [bad].jpg").write_text("<html>")
+    result = predict("in", "--batch-size", "4")
+    assert (result.exit_code, rows(result)) == (1, rows(clean))
+    assert "2 [bad].jpg" in result.stderr
+
+
+def test_csv_cells_stay_text():
+    predict(*save(["=1+1.png", 'é, "b".png', "@c.png"]), "--out", "new/out.CSV")
+    table = list(csv.DictReader(Path("new/out.CSV").read_text("utf-8").splitlines()))
+    assert [row["input"] for row in table] == ["'=1+1.png", 'é, "b".png', "'@c.png"]
+    assert [row["label"] for row in table] == ["red", "green, lime", "'=blue"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_names_that_are_not_utf8():
+    files = save([os.fsdecode(b"in/caf\xe9.png")])
+    assert names(predict("in")) == files
+    predict("in", "--out", "out.csv")
+    assert "in/caf\\udce9.png" in Path("out.csv").read_text("utf-8")
+
+
+def test_no_crop_sees_the_edges():
+    wide = np.full((8, 32, 3), (255, 0, 0), np.uint8)
+    wide[:, 10:22] = (0, 255, 0)
+    Image.fromarray(wide).save("a.png")
+    assert rows(predict("a.png", "--method", "source"))[0]["class_index"] == 1
+    assert rows(predict("a.png", "--method", "source", "--no-crop"))[0]["class_index"] == 0
+
+
+def test_existing_files_are_kept():
+    save(["in/a.png"])
+    Path("bad.png").touch()
+    for name in ("in/labels.csv", "out.csv"):
+        Path(name).write_text("a.png,0\n")
+    with pytest.raises(TipiError, match="--overwrite"):
+        predict("in", "--out", "out.csv")
+    with pytest.raises(TipiError, match="one of the inputs"):
+        predict("in", "--out", "in/../in/labels.csv", "--overwrite")
+    with pytest.raises(TipiError, match="one of the inputs"):
+        predict("in", "--labels", "out.csv", "--out", "out.csv", "--overwrite")
+    assert predict("bad.png", "--out", "out.csv", "--overwrite").exit_code == 1
+    assert Path("out.csv").read_text() == Path("in/labels.csv").read_text() == "a.png,0\n"
+    predict("in", "--out", "out.csv", "--overwrite")
+    assert Path("out.csv").read_text().startswith("input,class_index,label,confidence\n")
+
+
+def test_labels_asked_for_must_be_classes():
+    save(["a.png"])
+    Path("l.csv").write_text("a.png,purple\n")
+    with pytest.raises(TipiError, match=r"l\.csv.*purple"):
+        predict("a.png", "--labels", "l.csv")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("missing", "missing does not exist"),
+        ("empty", "no images"),
+        ("a.png --batch-size 0", "batch-size"),
+        ("a.png --seed -1", "seed"),
+        ("a.png --device gpu", "gpu"),
+        ("a.png --device cuda:99", "cuda:99"),
+        ("a.png --device meta", "meta"),
+        ("a.png --method tnet", "tnet"),
+        ("a.png --preset cifar", "cifar"),
+        ("a.png --out a.xlsx", "jsonl"),
+        ("a.png --labels l.csv", "l.csv"),
+    ],
+)
+def test_mistakes_are_caught_before_the_model_loads(arguments, cause):
+    save(["a.png"])
+    Path("empty").mkdir()
+    with pytest.raises(TipiError, match=cause):
+        predict(*arguments.split(), model="no_such:model")
