@@ -3,6 +3,7 @@
 from tipi.models.load import load_model
 from tipi.models.preprocessing import Preprocessing
 from tipi.models.pretrained import Pretrained
+from tipi.models.training import Training, train
 from tipi.models.weights import fingerprint
 
-__all__ = ["Preprocessing", "Pretrained", "fingerprint", "load_model"]
+__all__ = ["Preprocessing", "Pretrained", "Training", "fingerprint", "load_model", "train"]

@@ -62,6 +62,7 @@ ARCHITECTURES = {
 def untrained(name: str, classes: int) -> Pretrained:
     architecture = ARCHITECTURES[name]
     module = architecture.layers(classes, architecture.head)
+    module.builtin_name = name  # type: ignore[assignment]
     # Convolutions take on their weights' layout, so callers may pass inputs in either.
     module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     return Pretrained(module, architecture.preprocessing)

@@ -1,12 +1,96 @@
-"""The folder that `tipi train` writes: weights, and a record of how to use them."""
+"""The folder that `tipi train` writes.
+
+It is the folder that the model's own library would save, so that the library's support for its
+old files keeps it readable, plus a record of the preprocessing, the labels and the training.
+"""
 
 import json
+from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from tipi.errors import TipiError
+import safetensors.torch
+import torch
 
+from tipi.errors import TipiError
+from tipi.files import replacing
+from tipi.models import builtin
+from tipi.models.preprocessing import Preprocessing
+from tipi.models.pretrained import Pretrained
+from tipi.models.weights import load_weights, read_weights
+
+FORMAT = 1
 RECORD = "tipi.json"
+WEIGHTS = "model.safetensors"
+
+
+def check_vacant(path: Path) -> None:
+    if path.exists() or path.is_symlink():
+        raise TipiError(f"{path} already exists; choose a new folder, or remove that one")
+
+
+def save(model: Pretrained, path: Path, training: Mapping[str, object]) -> None:
+    """Write a built-in, timm or transformers model, leaving it contiguous and on the CPU."""
+    module: Any = model.module
+    module.to("cpu", memory_format=torch.contiguous_format)  # safetensors takes no other layout
+    record = {
+        "format": FORMAT,
+        "library": library_of(module),
+        "architecture": getattr(module, "builtin_name", None),
+        "preprocessing": asdict(model.preprocessing),
+        "labels": model.labels,
+        "ids": model.ids,
+        "training": training,
+    }
+    with replacing(path) as draft:
+        draft.mkdir()
+        if record["library"] == "tipi":
+            safetensors.torch.save_file(module.state_dict(), draft / WEIGHTS)
+        elif record["library"] == "timm":
+            from tipi.models import from_timm
+
+            from_timm.save(model, draft)
+        else:
+            module.save_pretrained(draft)
+        (draft / RECORD).write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
+        check_vacant(path)
+
+
+def load(path: Path, weights: Path | None) -> Pretrained:
+    record = read_json(path / RECORD)
+    try:
+        if record["format"] > FORMAT:
+            raise TipiError(
+                f"{path} has format {record['format']}, and this tipi reads up to {FORMAT}; "
+                "upgrade tipi"
+            )
+        preprocessing = Preprocessing(**record["preprocessing"])
+        labels, ids = (tuple(record[key]) if record[key] else None for key in ("labels", "ids"))
+        library, architecture = record["library"], record["architecture"]
+    except (KeyError, TypeError) as error:
+        raise TipiError(f"{path / RECORD} is damaged ({error!r}); restore the file") from error
+    if library == "tipi" and architecture in builtin.ARCHITECTURES:
+        module = builtin.load(architecture, path / WEIGHTS).module
+    elif library == "timm":
+        from tipi.models import from_timm
+
+        module = from_timm.load(f"local-dir:{path}", None).module
+    elif library == "transformers":
+        from tipi.models import from_transformers
+
+        module = from_transformers.load_module(str(path))
+    else:
+        raise TipiError(f"{path} holds a {architecture or library} model; upgrade tipi to read it")
+    if weights is not None:
+        load_weights(module, read_weights(weights), weights)
+    return Pretrained(module, preprocessing, labels, ids)
+
+
+def library_of(module: torch.nn.Module) -> str:
+    if hasattr(module, "builtin_name"):
+        return "tipi"
+    return "transformers" if hasattr(module, "save_pretrained") else "timm"
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from typing import Any
 import timm
 import torch
 from timm.data.imagenet_info import ImageNetInfo, infer_imagenet_subset
+from timm.models._hub import save_for_hf
 from torch import nn
 
 from tipi.errors import TipiError
@@ -40,6 +41,19 @@ def load(name: str, weights: Path | None) -> Pretrained:
         load_weights(module, state, weights)
     module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     return describe(module)
+
+
+def save(model: Pretrained, folder: Path) -> None:
+    module: Any = model.module
+    preprocessing = model.preprocessing
+    module.pretrained_cfg = _config(module) | {
+        "input_size": (len(preprocessing.mean), *preprocessing.size),
+        "crop_pct": preprocessing.size[0] / (preprocessing.resize or preprocessing.size)[0],
+        "num_classes": module.num_classes,
+        "label_names": model.labels,
+        "label_descriptions": None,
+    }
+    save_for_hf(module, str(folder), safe_serialization=True)
 
 
 def describe(module: nn.Module) -> Pretrained:

@@ -1,5 +1,6 @@
 """Image classifiers from Hugging Face transformers: from the hub, or from a folder."""
 
+import copy
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +45,15 @@ def load_module(name: str) -> torch.nn.Module:
     if any(problems.values()):
         raise misfit(name, problems)
     return module.float()  # type: ignore[no-any-return]
+
+
+def with_new_head(module: Any, classes: int) -> torch.nn.Module:
+    config = copy.deepcopy(module.config)
+    config.id2label = {index: f"LABEL_{index}" for index in range(classes)}
+    config.label2id = {label: index for index, label in config.id2label.items()}
+    fresh = type(module)(config)
+    fresh.base_model.load_state_dict(module.base_model.state_dict())
+    return fresh  # type: ignore[no-any-return]
 
 
 def _open(auto_class: str, name: str, **options: bool) -> Any:

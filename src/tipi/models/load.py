@@ -17,15 +17,18 @@ def load_model(name: str, weights: Path | None = None) -> Pretrained:
     `name` is a local folder, a built-in architecture, `package.module:factory`, a Hugging Face
     repository or a timm name. `weights` replaces whatever weights come with it.
     """
-    model = _load(str(name), None if weights is None else Path(weights).expanduser())
+    model = find(str(name), None if weights is None else Path(weights).expanduser())
     if getattr(model.module, "num_classes", None) == 0:
         raise TipiError(f"{name} has no classification head; give it one with `tipi train`")
     model.module.eval()
     return model
 
 
-def _load(name: str, weights: Path | None) -> Pretrained:
+def find(name: str, weights: Path | None) -> Pretrained:
+    """The model as it is stored, which may be a backbone with no head."""
     path = Path(name).expanduser()
+    if (path / folder.RECORD).is_file():
+        return folder.load(path, weights)
     if (path / "config.json").is_file():
         return _from_library(str(path), path / "config.json", "local-dir", weights)
     if name in builtin.ARCHITECTURES:
