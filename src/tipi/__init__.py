@@ -1,1 +1,22 @@
-"""Test-time adaptation for PyTorch."""
+"""Test-time adaptation for PyTorch: `adapter = tipi.adapt(model)`, then call it as the model."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from tipi.errors import TipiError
+
+if TYPE_CHECKING:
+    from tipi import methods
+    from tipi.adapter import Adapter, adapt
+    from tipi.status import Status
+
+__all__ = ["Adapter", "Status", "TipiError", "adapt", "methods"]
+
+
+def __getattr__(name: str) -> Any:
+    # Importing torch takes seconds, and `tipi --help` does not need it.
+    if name == "methods":
+        return import_module("tipi.methods")
+    if name in __all__:
+        return getattr(import_module("tipi.adapter"), name)
+    raise AttributeError(f"module 'tipi' has no attribute {name!r}")

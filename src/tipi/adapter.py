@@ -1,0 +1,235 @@
+"""The one stateful wrapper: input checks, the lock, rollback and status."""
+
+import copy
+import math
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from tipi.errors import TipiError
+from tipi.methods import DEFAULT, Method, Step, configure
+from tipi.methods.step import Memory
+from tipi.network.call import Call
+from tipi.network.network import Network, at_least_float32
+from tipi.network.normalization import PerChannel
+from tipi.network.outputs import Task
+from tipi.network.statistics import RUNNING, drift
+from tipi.network.trees import map_rows, map_tensors, tensors_in
+from tipi.status import Status
+
+
+def adapt(
+    model: nn.Module,
+    method: str | Method = DEFAULT,
+    *,
+    preset: str | None = None,
+    seed: int = 0,
+    task: Task = "classification",
+    normalization: tuple[PerChannel, PerChannel] | None = None,
+    output: Callable[[Any], Tensor] | None = None,
+    source_data: Iterable[Any] | None = None,
+    **options: Any,
+) -> "Adapter":
+    """Return a module that stands in for `model` and adapts as it is called.
+
+    The model is copied, and never changed.
+
+    Args:
+        method: A method's name, or its settings object.
+        preset: The paper's settings for a data set: cifar10, cifar100, imagenet, digits, visda17.
+        seed: Decides all of the adapter's randomness. Torch's global generator is not used.
+        task: How the outputs are read: classification, dense, multilabel or regression.
+        normalization: The mean and std already applied to the input. timm models carry theirs.
+        output: Picks the logits from what the model returns, where that is ambiguous.
+        source_data: Batches of clean inputs, for EATA's Fisher term. Labels are ignored.
+        options: Settings of the method, which override the preset's.
+    """
+    method = configure(method, preset, **options)
+    with _own_autograd():
+        network = Network(
+            model, parameters=method.learns, task=task, normalization=normalization, output=output
+        )
+        method.check(network, has_source_data=source_data is not None)
+        return Adapter(network, method, seed=seed, source_data=source_data)
+
+
+@dataclass(frozen=True)
+class State:
+    """All that a stream changes. Reset and rollback both restore one of these."""
+
+    tensors: dict[str, Tensor]
+    memory: Memory
+    status: Status
+
+
+class Adapter(nn.Module):
+    """A model that learns from its own inputs. Made by `tipi.adapt`."""
+
+    def __init__(
+        self, network: Network, method: Method, *, seed: int, source_data: Iterable[Any] | None
+    ) -> None:
+        super().__init__()
+        self.network, self.method, self.seed = network, method, int(seed)
+        self._lock = threading.RLock()
+        self._status = Status()
+        self._memory: Memory = {}
+        source = None if source_data is None else map(self._source_step, _inputs(source_data))
+        self._memory = method.start(network, source)
+        self._origin = self._snapshot()
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """Predict and learn. Takes and returns what the model does."""
+        with self._turn():
+            call = self.network.admit(Call.of(args, kwargs))
+            before = self._snapshot()
+            try:
+                output, bad = self._answer(call, lambda good: self._learn(good, before))
+                self._count(samples=len(call), skipped={"non-finite input": bad})
+            except BaseException:
+                self._restore(before)
+                raise
+            return output
+
+    def predict(self, *args: Any, **kwargs: Any) -> Any:
+        """Predict only. No state changes."""
+        with self._turn():
+            return self._answer(self.network.admit(Call.of(args, kwargs)), self._predict)[0]
+
+    def status(self) -> Status:
+        with self._lock:
+            moved = drift(self._origin.tensors, self.network.state())
+            follows = self.method.statistics.momentum > 0
+            return replace(copy.deepcopy(self._status), drift=moved if follows else None)
+
+    def reset(self) -> None:
+        """Forget the stream, and become equal to a fresh adapter."""
+        with self._turn():
+            self._restore(self._origin)
+
+    def fork(self) -> Self:
+        """Return an adapter that goes on alone from this state, over the same frozen weights."""
+        with self._turn():
+            shared: dict[int, Any] = {id(self._origin): self._origin, id(self.method): self.method}
+            for weight in self.network.frozen():
+                # A new parameter over the same storage, so that `.to()` moves one adapter only.
+                shared[id(weight)] = nn.Parameter(weight.detach(), requires_grad=False)
+            return copy.deepcopy(self, shared)
+
+    def _answer(self, call: Call, respond: Callable[[Call], Any]) -> tuple[Any, int]:
+        """Let `respond` answer the finite rows, and fill the others, also counted, with NaN."""
+        good = call.x.isfinite().unsqueeze(-1).flatten(1).all(1)
+        rows = int(good.sum())
+        if rows == len(call) > 0:
+            output = respond(call)
+        else:
+            some = respond(call.map_rows(lambda t: t[good])) if rows else self._blank(call)
+            output = map_rows(lambda t: _spread(t.detach(), good), some, rows=rows)
+        dtype = self.network.dtype
+        output = map_tensors(lambda t: t.detach().to(dtype) if t.is_floating_point() else t, output)
+        return output, len(call) - rows
+
+    @torch.no_grad()
+    def _blank(self, call: Call) -> Any:
+        """An output with no rows. Many models cannot be called on an empty batch."""
+        zeros = call.map_rows(lambda t: t.new_zeros(2, *t.shape[1:]))
+        return map_rows(lambda t: t[:0], self.network(zeros, RUNNING).output, rows=2)
+
+    @torch.no_grad()
+    def _predict(self, call: Call) -> Any:
+        return self.method.predict(self._step(call, learning=False)).output
+
+    def _learn(self, call: Call, before: State) -> Any:
+        step = self._step(call, learning=True)
+        output = self.method.adapt(step).output
+        changed = [t for name, t in step.memory.items() if t is not self._memory.get(name)]
+        if not self.network.vector([*self.network.state().values(), *changed]).isfinite().all():
+            self._restore(before)
+            self._count(skipped={"non-finite update": len(call)})
+            return self._predict(call)
+
+        self._memory = step.memory
+        self._count(batches=1, updates=step.updates, skipped=step.skipped)
+        period = self.method.reset_every
+        if period and self._status.batches % period == 0:
+            self._restore(replace(self._origin, status=self._status))
+        return output
+
+    def _step(self, call: Call, *, learning: bool) -> Step:
+        seed = hash((self.seed, self._status.batches))
+        step = Step(self.network, call, dict(self._memory), seed, moves_statistics=learning)
+        return self.method.admit(step)
+
+    def _source_step(self, x: Tensor) -> Step:
+        return self._step(self.network.admit(Call.of((x,), {})), learning=False)
+
+    def _count(self, *, skipped: dict[str, int], **counts: int) -> None:
+        totals: dict[str, Any] = {
+            name: getattr(self._status, name) + n for name, n in counts.items()
+        }
+        reasons = dict(Counter(self._status.skipped) + Counter(skipped))
+        self._status = replace(self._status, skipped=reasons, **totals)
+
+    def _snapshot(self) -> State:
+        tensors = {name: tensor.clone() for name, tensor in self.network.state().items()}
+        return State(tensors, self._memory, self._status)
+
+    def _restore(self, state: State) -> None:
+        self.network.restore(state.tensors)
+        self._memory, self._status = state.memory, state.status
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        with self._lock, _own_autograd():
+            yield
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        with self._turn():
+            super()._apply(fn, recurse)
+            state = (self._origin, self._memory)
+            self._origin, self._memory = map_tensors(at_least_float32(fn), state)
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_lock"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state | {"_lock": threading.RLock()})
+
+    def extra_repr(self) -> str:
+        return repr(self.method)
+
+
+@contextmanager
+def _own_autograd() -> Iterator[None]:
+    """Step out of the caller's `no_grad`, `inference_mode` and autocast."""
+    with ExitStack() as stack:
+        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.enable_grad())
+        for device in filter(torch.is_autocast_enabled, ("cpu", "cuda", "mps", "xpu")):
+            stack.enter_context(torch.autocast(device, enabled=False))
+        yield
+
+
+def _spread(values: Tensor, rows: Tensor) -> Tensor:
+    """Put `values` in the given rows of a tensor of NaN, or of -1 for whole numbers."""
+    fill = math.nan if values.is_floating_point() else -1 if values.is_signed() else 0
+    spread = values.new_full((len(rows), *values.shape[1:]), fill)
+    spread[rows] = values
+    return spread
+
+
+def _inputs(data: Iterable[Any]) -> Iterator[Tensor]:
+    """The input batches of a data loader or of one large tensor, without their labels."""
+    for batch in data.split(64) if isinstance(data, Tensor) else data:
+        tensors = tensors_in(batch)
+        if not tensors or not tensors[0].isfinite().all():
+            raise TipiError(
+                "source_data must yield batches of finite tensors, as a DataLoader does"
+            )
+        yield tensors[0]

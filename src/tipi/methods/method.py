@@ -1,0 +1,156 @@
+"""The seam between the adapter and a method."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, get_args
+
+import torch
+from torch import Tensor, nn
+
+from tipi.errors import TipiError
+from tipi.methods.optimizers import Optimizer, direction
+from tipi.methods.settings import check_settings
+from tipi.methods.step import Memory, Step
+from tipi.network.layers import find_head
+from tipi.network.network import Network
+from tipi.network.outputs import Prediction, Task
+from tipi.network.statistics import RUNNING, TRACKED, Statistics
+
+PRESETS = ("cifar10", "cifar100", "imagenet", "digits", "visda17")
+Presets = Mapping[str, Mapping[str, Any]]
+
+Need = Literal[
+    "probabilities",  # any task but regression
+    "class logits",  # of shape (B, C)
+    "raw logits",  # not yet through a softmax
+    "a linear head",
+    "BatchNorm statistics",
+    "images",
+    "floating-point inputs",
+]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Method:
+    """The settings of a method, and its rule. Its state belongs to the adapter."""
+
+    name: ClassVar[str] = "custom"
+    presets: ClassVar[Presets] = {}
+    takes_source_data: ClassVar[bool] = False
+
+    reset_every: int | None = None
+    """Return to the source model after this many batches, as RDumb does."""
+
+    def __post_init__(self) -> None:
+        check_settings(self)
+
+    @property
+    def needs(self) -> set[Need]:
+        return set()
+
+    @property
+    def learns(self) -> str | Sequence[str]:
+        """Which parameters learn."""
+        return ()
+
+    @property
+    def statistics(self) -> Statistics:
+        """Those of the pass on the unchanged batch."""
+        return RUNNING
+
+    def start(self, network: Network, source: Iterable[Step] | None) -> Memory:
+        """The memory of a fresh adapter."""
+        return {}
+
+    def predict(self, step: Step) -> Prediction:
+        return self.observe(step)
+
+    def adapt(self, step: Step) -> Prediction:
+        """Learn from the batch, and answer for it."""
+        with torch.no_grad():
+            return self.predict(step)
+
+    def observe(self, step: Step, x: Tensor | None = None) -> Prediction:
+        """The pass on the unchanged batch."""
+        prediction = step.run(self.statistics, x)
+        if "class logits" in self.needs and prediction.log_probabilities.ndim != 2:
+            shape = tuple(prediction.scores.shape)
+            raise self._refusal([f"class logits of shape (B, C), but the model returns {shape}"])
+        if "raw logits" in self.needs and prediction.form != "logits":
+            raise self._refusal([f"raw logits, but the model returns {prediction.form}"])
+        return prediction
+
+    def check(self, network: Network, *, has_source_data: bool) -> None:
+        """Refuse a model or a task that this method cannot serve."""
+        task = network.reader.task
+        if task not in get_args(Task):
+            raise TipiError(f"there is no task {task!r}; choose from {', '.join(get_args(Task))}")
+        if has_source_data and not self.takes_source_data:
+            raise TipiError(f"{self.name} does not use source_data; leave it out, or use eata")
+        lacking: dict[Need, str | bool] = {
+            "probabilities": task == "regression" and "the task is regression",
+            "class logits": task != "classification" and f"the task is {task}",
+            "a linear head": not isinstance(find_head(network.model), nn.Linear)
+            and "the model has none",
+            "BatchNorm statistics": not network.has_statistics and "the model has none",
+        }
+        if unmet := [f"{n}, but {why}" for n, why in lacking.items() if why and n in self.needs]:
+            raise self._refusal(unmet)
+        if self.learns and not (network.learning or network.has_statistics):
+            raise TipiError(
+                f"{self.name} has nothing to adapt: the model has no norm layer with parameters "
+                "or statistics; pass parameters='features', or a list of parameter names"
+            )
+
+    def admit(self, step: Step) -> Step:
+        """Refuse an input that this method cannot serve."""
+        x = step.x
+        if self.needs & {"images", "floating-point inputs"} and not x.is_floating_point():
+            raise self._refusal([f"floating-point inputs, but this one is {x.dtype}"])
+        if "images" in self.needs and x.ndim != 4:
+            raise self._refusal(
+                [f"images of shape (B, C, H, W), but the input is {tuple(x.shape)}"]
+            )
+        return step
+
+    def _refusal(self, needs: list[str]) -> TipiError:
+        return TipiError(f"{self.name} needs {'; and '.join(needs)}; choose another method")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Learner(Method):
+    """A method that takes gradient steps, under the statistics of the batch."""
+
+    optimizer: Optimizer = "sgd"
+    parameters: str | Sequence[str] = "norm"
+    """"norm", "shallow-norm", "features" (all but the head), or glob patterns over names."""
+    steps: int = 1
+    """How many times each batch is learned from."""
+
+    @property
+    def learns(self) -> str | Sequence[str]:
+        return self.parameters
+
+    @property
+    def statistics(self) -> Statistics:
+        return TRACKED
+
+    def learn(self, step: Step) -> Prediction:
+        """Take one step, and return the prediction that was made before it."""
+        raise NotImplementedError
+
+    def adapt(self, step: Step) -> Prediction:
+        for _ in range(self.steps):
+            step.skipped.clear()
+            prediction = self.learn(step)
+        return prediction
+
+    def descend(self, step: Step, gradient: Tensor, rate: float) -> None:
+        change = rate * direction(self.optimizer, gradient, step.memory)
+        step.network.assign(step.network.weights() - change)
+        step.updates += 1
+
+
+def on_small_images(**settings: Any) -> Presets:
+    """Presets for a method whose defaults are its ImageNet settings."""
+    return dict.fromkeys(("cifar10", "cifar100", "digits"), settings)

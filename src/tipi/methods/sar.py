@@ -1,0 +1,88 @@
+"""SAR (Niu et al., 2023): sharpness-aware entropy minimisation on confident samples."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from torch import Tensor, nn
+
+from tipi.methods.losses import entropy, most_entropy
+from tipi.methods.method import Learner, Need, Presets, on_small_images
+from tipi.methods.optimizers import forget
+from tipi.methods.step import Memory, Step
+from tipi.network.network import Network
+from tipi.network.outputs import Prediction
+from tipi.network.statistics import BATCH
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shallow(Learner):
+    """The frozen layers and the rates that SAR's authors chose, and DeYO's kept."""
+
+    presets: ClassVar[Presets] = on_small_images(optimizer="adam")
+
+    parameters: str | Sequence[str] = "shallow-norm"
+    rate: float | None = None
+    """By default the authors' rule, which follows the architecture and the batch size."""
+
+    @property
+    def needs(self) -> set[Need]:
+        return {"class logits"}
+
+    def rate_for(self, step: Step) -> float:
+        if self.rate is not None:
+            return self.rate
+        samples, network = max(len(step.x), 2), step.network  # doubled for a lone sample
+        if not network.has_statistics and any(
+            isinstance(m, nn.LayerNorm) for m in network.modules()
+        ):
+            return 0.001 * samples / 64
+        return (0.001 if self.optimizer == "adam" else 0.00025) * min(1, samples / 32)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sar(Shallow):
+    name: ClassVar[str] = "sar"
+
+    entropy_margin: float = 0.4
+    """As a share of ln C."""
+    sharpness_radius: float = 0.05
+    collapse_entropy: float = 0.2
+    """Return to the source when the loss falls below this. For 1,000 classes, scaled by ln C."""
+
+    def start(self, network: Network, source: Iterable[Step] | None) -> Memory:
+        return {"source": network.weights()}
+
+    def learn(self, step: Step) -> Prediction:
+        prediction = self.observe(step)
+        margin = self.entropy_margin * most_entropy(prediction)
+        first = entropy(prediction)
+        kept = step.keep(step.everything, first < margin, otherwise="uncertain")
+
+        weights = step.network.weights()
+        gradient = step.gradient(_mean(first[kept]))
+        if kept.any():
+            step.network.assign(
+                weights + self.sharpness_radius * gradient / (gradient.norm() + 1e-12)
+            )
+            second = entropy(step.run(BATCH))
+            kept = step.keep(kept, second < margin, otherwise="uncertain")
+            loss = _mean(second[kept])
+            gradient = step.gradient(loss)
+            step.network.assign(weights)
+            if kept.any():
+                step.memory["loss"] = step.memory.get("loss", loss).lerp(loss, 0.1).detach()
+        # As in the authors' program, momentum moves the weights even when nothing is kept.
+        self.descend(step, gradient, self.rate_for(step))
+
+        collapsed = self.collapse_entropy * most_entropy(prediction) / math.log(1000)
+        if "loss" in step.memory and step.memory["loss"] < collapsed:
+            step.network.assign(step.memory["source"])
+            forget(step.memory)
+        return prediction
+
+
+def _mean(losses: Tensor) -> Tensor:
+    """Of no losses, a zero that needs no backward pass."""
+    return losses.mean() if len(losses) else losses.new_zeros(())

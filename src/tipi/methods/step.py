@@ -1,0 +1,74 @@
+"""What a method may see and do during one call."""
+
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from tipi.network.call import Call
+from tipi.network.network import Network
+from tipi.network.outputs import Prediction
+from tipi.network.statistics import Statistics
+
+Memory = dict[str, Tensor]
+"""What a method carries between calls. Replace entries, never edit them: rollback relies on it."""
+
+# Half of a batch's momentum: the horizon that the published methods have at their smallest batch.
+_LONE_MOMENTUM = 0.5
+
+
+@dataclass
+class Step:
+    network: Network
+    call: Call
+    memory: Memory
+    seed: int
+    moves_statistics: bool
+    updates: int = 0
+    skipped: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def x(self) -> Tensor:
+        return self.call.x
+
+    @cached_property
+    def generator(self) -> torch.Generator:
+        return torch.Generator(self.x.device).manual_seed(self.seed)
+
+    def run(
+        self, statistics: Statistics, x: Tensor | None = None, *, rows: Tensor | None = None
+    ) -> Prediction:
+        """Pass the batch through the model, or `x` in place of the given rows of it."""
+        call = self.call if rows is None else self.call.map_rows(lambda t: t[rows])
+        if len(self.call) == 1 and statistics.share == 1:
+            # A sample's own statistics would erase what sets it apart from the others.
+            statistics = Statistics(share=0.0, momentum=statistics.momentum * _LONE_MOMENTUM)
+        if not self.moves_statistics:
+            statistics = replace(statistics, momentum=0.0)
+        for parameter in self.network.learning:
+            parameter.requires_grad_()
+        return self.network.forward(call if x is None else replace(call, x=x), statistics)
+
+    def gradient(self, loss: Tensor) -> Tensor:
+        """The gradient with respect to the learning parameters, as one vector."""
+        return self.gradients(loss)[0]
+
+    def gradients(self, loss: Tensor, *inputs: Tensor) -> tuple[Tensor, ...]:
+        """That vector, then the gradient with respect to each of `inputs`, from one pass."""
+        wanted = [*inputs, *self.network.learning]
+        if loss.requires_grad:
+            found = list(torch.autograd.grad(loss, wanted, materialize_grads=True))
+        else:
+            found = [torch.zeros_like(tensor) for tensor in wanted]
+        return self.network.vector(found[len(inputs) :]), *found[: len(inputs)]
+
+    def keep(self, kept: Tensor, passed: Tensor, otherwise: str) -> Tensor:
+        """Narrow the mask `kept` to the samples that `passed`, and count the others."""
+        self.skipped[otherwise] += int((kept & ~passed).sum())
+        return kept & passed
+
+    @property
+    def everything(self) -> Tensor:
+        return torch.ones(len(self.x), dtype=torch.bool, device=self.x.device)

@@ -1,0 +1,78 @@
+"""T3A (Iwasawa and Matsuo, 2021): replace the head with prototypes of confident features."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from tipi.errors import TipiError
+from tipi.methods.losses import entropy
+from tipi.methods.method import Method, Need
+from tipi.methods.step import Memory, Step
+from tipi.network.layers import find_head
+from tipi.network.network import Network
+from tipi.network.outputs import Prediction, Reader
+
+
+@dataclass(frozen=True, kw_only=True)
+class T3a(Method):
+    name: ClassVar[str] = "t3a"
+
+    supports: int = 20
+    """How many features each class keeps."""
+
+    @property
+    def needs(self) -> set[Need]:
+        return {"class logits", "raw logits", "a linear head"}
+
+    @torch.no_grad()
+    def start(self, network: Network, source: Iterable[Step] | None) -> Memory:
+        head: Any = find_head(network.model)
+        return _entries(head.weight, Prediction(head(head.weight), Reader("classification", None)))
+
+    def predict(self, step: Step) -> Prediction:
+        return _classify(*self._features(step), step.memory)
+
+    @torch.no_grad()
+    def adapt(self, step: Step) -> Prediction:
+        features, prediction = self._features(step)
+        new = _entries(features, prediction)
+        store = {name: torch.cat([step.memory[name], new[name]]) for name in new}
+
+        order = store["entropies"].argsort(stable=True)
+        labels, by_class = store["labels"][order].sort(stable=True)
+        rank = torch.arange(len(labels), device=labels.device) - torch.searchsorted(labels, labels)
+        kept = order[by_class][rank < self.supports]
+        step.memory.update({name: values[kept] for name, values in store.items()})
+        step.updates += 1
+        return _classify(features, prediction, step.memory)
+
+    def _features(self, step: Step) -> tuple[Tensor, Prediction]:
+        head: Any = find_head(step.network.model)
+        calls: list[tuple[Tensor, Tensor]] = []
+        with head.register_forward_hook(lambda _, args, logits: calls.append((args[0], logits))):
+            prediction = self.observe(step)
+        scores = prediction.scores
+        if not (calls and torch.equal(calls[-1][1].nan_to_num(), scores.nan_to_num())):
+            raise TipiError(
+                f"{self.name} needs a linear head, but the logits do not come straight from the "
+                "model's last linear layer; choose another method"
+            )
+        return calls[-1][0], prediction
+
+
+def _entries(features: Tensor, prediction: Prediction) -> Memory:
+    return {
+        "features": functional.normalize(features),
+        "labels": prediction.scores.argmax(1),
+        "entropies": entropy(prediction),
+    }
+
+
+def _classify(features: Tensor, prediction: Prediction, store: Memory) -> Prediction:
+    sums = features.new_zeros(prediction.scores.shape[1], features.shape[1])
+    prototypes = functional.normalize(sums.index_add_(0, store["labels"], store["features"]))
+    return prediction.with_scores(features @ prototypes.T)

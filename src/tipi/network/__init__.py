@@ -1,0 +1,1 @@
+"""The user's model made adaptable: norm layers, statistics, outputs and precision."""

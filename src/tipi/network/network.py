@@ -1,0 +1,127 @@
+"""The model as methods see it: a vector of learning weights, and passes with chosen statistics."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from tipi.network.call import Call
+from tipi.network.copying import HALVES, adaptable_copy
+from tipi.network.layers import choose_parameters, find_head, has_statistics
+from tipi.network.normalization import Normalization, PerChannel
+from tipi.network.outputs import Prediction, Reader, Task
+from tipi.network.statistics import Statistics, Steering
+
+
+class Network(nn.Module):
+    def __init__(
+        self,
+        model: nn.Module,
+        *,
+        parameters: str | Sequence[str],
+        task: Task,
+        normalization: tuple[PerChannel, PerChannel] | None,
+        output: Callable[[Any], Tensor] | None,
+    ) -> None:
+        super().__init__()
+        self.model = adaptable_copy(model)
+        self.dtype = _example(model).dtype
+        """The type of the outputs. The weights may be wider."""
+        head: Any = find_head(self.model)
+        width = head and getattr(head, "out_features", getattr(head, "out_channels", None))
+        self.reader = Reader(task, width, output)
+        self.normalization = (
+            Normalization.carried_by(self.model)
+            if normalization is None
+            else Normalization.of(normalization)
+        )
+
+        self._steering = Steering()
+        moving = []
+        for path, layer in self.model.named_modules():
+            if has_statistics(layer):
+                layer.register_forward_pre_hook(self._steering)
+                moving += [name for name, _ in layer.named_buffers(path, recurse=False)]
+        self.has_statistics = bool(moving)
+
+        # The state is declared here: these tensors, and no others, change as the model adapts.
+        # They are kept by owner, since `.to()` may replace the tensors themselves.
+        self._learning = self._owners(choose_parameters(self.model, parameters))
+        self._changing = self._learning | self._owners(moving)
+
+    def _owners(self, names: list[str]) -> dict[str, tuple[nn.Module, str]]:
+        parts = {name: name.rpartition(".") for name in names}
+        return {name: (self.model.get_submodule(p[0]), p[2]) for name, p in parts.items()}
+
+    def forward(self, call: Call, statistics: Statistics) -> Prediction:
+        self._steering.statistics = statistics
+        return Prediction(call.apply(self.model), self.reader)
+
+    def admit(self, call: Call) -> Call:
+        """Copy a call's tensors to the weights' device and type, out of the caller's reach."""
+        like = _example(self.model)
+        return call.map(
+            lambda t: t.detach().to(
+                like.device, like.dtype if t.is_floating_point() else None, copy=True
+            )
+        )
+
+    @property
+    def learning(self) -> list[Tensor]:
+        return [getattr(*owner) for owner in self._learning.values()]
+
+    def weights(self) -> Tensor:
+        """The learning parameters, copied into one vector."""
+        return self.vector(self.learning).detach()
+
+    def vector(self, tensors: Sequence[Tensor]) -> Tensor:
+        flat = [tensor.reshape(-1) for tensor in tensors]
+        return torch.cat(flat) if flat else _example(self.model).new_zeros(0)
+
+    @torch.no_grad()
+    def assign(self, weights: Tensor) -> None:
+        learning = self.learning
+        for parameter, part in zip(
+            learning, weights.split([p.numel() for p in learning]), strict=True
+        ):
+            parameter.copy_(part.view(parameter.shape))
+
+    def state(self) -> dict[str, Tensor]:
+        """The tensors that adaptation changes, by their names in the model. Not copies."""
+        return {name: getattr(*owner).detach() for name, owner in self._changing.items()}
+
+    def restore(self, state: Mapping[str, Tensor]) -> None:
+        for name, tensor in self.state().items():
+            tensor.copy_(state[name])
+
+    def frozen(self) -> list[nn.Parameter]:
+        return [p for name, p in self.model.named_parameters() if name not in self._learning]
+
+    def train(self, mode: bool = True) -> Self:
+        """Do nothing: dropout stays off, and each pass chooses its own statistics."""
+        return self
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        self.dtype = fn(torch.zeros(0, dtype=self.dtype)).dtype
+        super()._apply(at_least_float32(fn), recurse)
+        return self
+
+
+def at_least_float32(convert: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+    """Make one of `Module.to`'s conversions stop short of half precision."""
+
+    def converted(tensor: Tensor) -> Tensor:
+        result = convert(tensor)
+        return tensor.to(result.device, torch.float32) if result.dtype in HALVES else result
+
+    return converted
+
+
+def _example(model: nn.Module) -> Tensor:
+    """A tensor with the model's device and type."""
+    for tensors in (model.parameters(), model.buffers()):
+        for tensor in tensors:
+            if tensor.is_floating_point():
+                return tensor
+    return torch.zeros(0)

@@ -1,0 +1,108 @@
+"""Reading a predictive distribution from whatever the model returns."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from tipi.errors import TipiError
+from tipi.network.trees import map_tensors, tensors_in
+
+Task = Literal["classification", "dense", "multilabel", "regression"]
+Form = Literal["logits", "probabilities", "log-probabilities"]
+
+_RESHAPES = ("View", "Reshape", "Squeeze", "Unsqueeze", "Select", "Slice", "Permute", "Transpose")
+_TOLERANCE = 1e-5
+
+
+@dataclass(frozen=True)
+class Reader:
+    """How a model's output is to be understood."""
+
+    task: Task
+    width: int | None
+    """How many outputs the model's head has."""
+    pick: Callable[[Any], Tensor] | None = None
+
+    def scores(self, output: Any) -> Tensor:
+        if self.pick:
+            return self.pick(output)
+        if isinstance(output, Tensor):
+            return output
+        named = output if isinstance(output, Mapping) else getattr(output, "__dict__", {})
+        for name in ("logits", "out"):  # transformers; torchvision's segmenters
+            if isinstance(found := named.get(name), Tensor):
+                return found
+        tensors = [t for t in tensors_in(output) if t.ndim and t.is_floating_point()]
+        if len(tensors) > 1:
+            tensors = [t for t in tensors if self.width in t.shape[1:2]]
+        if not tensors:
+            raise TipiError(
+                f"cannot tell which part of the model's {type(output).__name__} holds the logits; "
+                "pass output=, a function that picks them"
+            )
+        return tensors[0]
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """One pass's output, and the distribution that it stands for."""
+
+    output: Any
+    reader: Reader
+
+    @cached_property
+    def scores(self) -> Tensor:
+        """The output's logits, probabilities or regression values, with classes in dimension 1."""
+        scores = self.reader.scores(self.output)
+        if scores.ndim == 1:
+            return scores[:, None]
+        tokens = scores.shape[1] != self.reader.width == scores.shape[-1]  # (B, T, C)
+        return scores.movedim(-1, 1) if tokens else scores
+
+    @cached_property
+    def form(self) -> Form:
+        # The tests are negated so that a NaN row does not decide them.
+        scores = self.scores.detach()
+        if not ((scores < 0).any() or ((scores.sum(1) - 1).abs() > _TOLERANCE).any()):
+            return "probabilities"
+        if not ((scores > 0).any() or (scores.logsumexp(1).abs() > _TOLERANCE).any()):
+            return "log-probabilities"
+        return "logits"
+
+    @cached_property
+    def log_probabilities(self) -> Tensor:
+        """Of shape (B, C, ...). Each label of a multi-label task is a choice of two classes."""
+        scores, sigmoid = self.scores, _ends_in_sigmoid(self.scores)
+        if self.reader.task == "multilabel":
+            logits = scores.logit(torch.finfo(scores.dtype).eps) if sigmoid else scores
+            return functional.logsigmoid(torch.stack([logits, -logits], dim=1))
+        if scores.shape[1] == 1 or sigmoid:
+            raise TipiError(
+                f"the model {'ends in a sigmoid' if sigmoid else 'has one output'}, which a "
+                "softmax would misread; pass task='multilabel' or task='regression'"
+            )
+        if self.form == "probabilities":
+            return scores.clamp_min(torch.finfo(scores.dtype).tiny).log()
+        # The floor keeps p·log p at zero for a class that is masked with -inf.
+        return scores.log_softmax(1).clamp_min(-1e4)
+
+    @cached_property
+    def probabilities(self) -> Tensor:
+        return self.log_probabilities.exp()
+
+    def with_scores(self, scores: Tensor) -> "Prediction":
+        output = map_tensors(lambda t: scores if t is self.scores else t, self.output)
+        return Prediction(output, self.reader)
+
+
+def _ends_in_sigmoid(scores: Tensor) -> bool:
+    """Logits may lie in [0, 1] as well, so only the graph can tell."""
+    node = scores.grad_fn
+    while node is not None and node.name().startswith((*_RESHAPES, "Clone", "ToCopy", "Upsample")):
+        node = node.next_functions[0][0]
+    return node is not None and node.name().startswith("Sigmoid")

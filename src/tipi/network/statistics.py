@@ -1,0 +1,91 @@
+"""Which statistics a BatchNorm layer normalises with, and how its running ones move.
+
+The layers stay the user's own, fused activations and all: a hook steers each one as it is called.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.nn.modules.batchnorm import _BatchNorm
+
+
+@dataclass(frozen=True)
+class Statistics:
+    share: float
+    """The batch's part in the mean and variance that normalise; the rest is the running ones'."""
+    momentum: float = 0.0
+    """How far the pass moves the running statistics toward the batch's."""
+
+
+RUNNING = Statistics(share=0.0)
+BATCH = Statistics(share=1.0)
+TRACKED = Statistics(share=1.0, momentum=0.1)
+
+
+class Steering:
+    """A forward pre-hook that makes a layer follow `statistics`."""
+
+    def __init__(self) -> None:
+        self.statistics = RUNNING
+
+    def __call__(self, layer: Any, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        x, *rest = args
+        momentum = self.statistics.momentum
+        # One value per channel has no variance.
+        share = self.statistics.share if x.numel() > x.shape[1] else 0.0
+
+        # BatchNorm has a fused kernel for batch statistics. SyncBatchNorm's would wait for peers.
+        fused = isinstance(layer, _BatchNorm) and not isinstance(layer, nn.SyncBatchNorm)
+        layer.training = fused and share == 1
+        if layer.training:
+            layer.track_running_stats, layer.momentum = momentum > 0, momentum
+            return args
+        if momentum:
+            _track(layer, x.detach(), momentum)
+        return (_disguise(layer, x, share), *rest) if share else args
+
+
+def _moments(x: Tensor, *, correction: int) -> tuple[Tensor, Tensor]:
+    variance, mean = torch.var_mean(x, [0, *range(2, x.ndim)], correction=correction)
+    return mean, variance
+
+
+def _track(layer: Any, x: Tensor, momentum: float) -> None:
+    lone = len(x) == 1
+    mean, variance = _moments(x, correction=0 if lone else 1)
+    if lone:  # the variance between samples shows only in the gap to the running mean
+        variance += (1 - momentum) * (mean - layer.running_mean).square()
+    # Through `.data`, as the fused kernel does: autograd must let a layer be called twice.
+    layer.running_mean.data.lerp_(mean, momentum)
+    layer.running_var.data.lerp_(variance, momentum)
+
+
+def _disguise(layer: Any, x: Tensor, share: float) -> Tensor:
+    """Standardise `x` as asked, then give it the running statistics, which the layer will undo."""
+    eps = getattr(layer, "eps", 1e-5)
+    mean = variance = None
+    if share < 1:
+        mean, variance = _moments(x.detach(), correction=1)
+        mean = layer.running_mean.lerp(mean, share)
+        variance = layer.running_var.lerp(variance, share)
+    scale, shift = (layer.running_var + eps).sqrt(), layer.running_mean.clone()
+    return functional.batch_norm(x, mean, variance, scale, shift, training=share == 1, eps=eps)
+
+
+def drift(source: Mapping[str, Tensor], now: Mapping[str, Tensor]) -> float | None:
+    """The 2-Wasserstein distance between two sets of running statistics.
+
+    It is in units of each layer's source deviation, averaged over the layers.
+    """
+    distances = []
+    for layer in (name.removesuffix("mean") for name in source if name.endswith("running_mean")):
+        mean, variance = f"{layer}mean", f"{layer}var"
+        moved = (now[mean] - source[mean]) ** 2 + (
+            now[variance] ** 0.5 - source[variance] ** 0.5
+        ) ** 2
+        distances.append((moved.sum() / source[variance].sum()).sqrt())
+    return torch.stack(distances).mean().item() if distances else None
