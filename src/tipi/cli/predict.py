@@ -16,7 +16,7 @@ def predict(
         str, Argument(help="A timm or Hugging Face name, a folder, or package.module:factory.")
     ],
     inputs: Annotated[
-        list[Path], Argument(metavar="INPUT...", help="Folders, images, .npy, .npz or video.")
+        list[Path], Argument(metavar="input", help="Folders, images, .npy, .npz or video.")
     ],
     out: Annotated[
         Path | None, Option(help="A .jsonl or .csv file.", show_default="JSONL to stdout")
