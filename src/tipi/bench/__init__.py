@@ -1,0 +1,1 @@
+"""Benchmarks: a suite is planned into cells, which are run, recorded and reported."""

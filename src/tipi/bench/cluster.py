@@ -1,0 +1,55 @@
+"""Run cells on a Ray cluster. Each task starts its cell just as a local run does."""
+
+import os
+from collections import deque
+from collections.abc import Generator, Iterable
+from typing import Any
+
+import torch
+
+from tipi.bench import local
+from tipi.bench.cell import Cell
+from tipi.bench.local import Failure, Outcome
+from tipi.errors import TipiError
+
+RETRIES = 2
+"""How often a task is started again when its Ray worker or node is lost."""
+
+
+def execute(
+    cells: Iterable[Cell], workers: int | None, address: str
+) -> Generator[tuple[Cell, Outcome], None, None]:
+    """Yield each cell's outcome as it ends. Without `workers`, fill the cluster."""
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    try:
+        import ray
+    except ImportError:
+        raise TipiError("--ray needs Ray; pip install 'tipi-tta[ray]'") from None
+
+    waiting = deque(cells)
+    running: dict[Any, Cell] = {}
+    ray.init(address, include_dashboard=False, logging_level="error")
+    try:
+        task = ray.remote(_run_one)
+        while waiting or running:
+            while waiting and (workers is None or len(running) < workers):
+                cell = waiting.popleft()
+                gpus = int(torch.device(cell.device).type == "cuda")
+                if gpus and not ray.cluster_resources().get("GPU"):
+                    raise TipiError("the Ray cluster has no GPU; add one, or use --device cpu")
+                job = task.options(num_cpus=1, num_gpus=gpus, max_retries=RETRIES).remote(cell)
+                running[job] = cell
+            [ready], _ = ray.wait(list(running))
+            outcome: Outcome
+            try:
+                outcome = ray.get(ready)
+            except ray.exceptions.RayError as error:
+                outcome = Failure(f"Ray could not run it ({type(error).__name__})", str(error))
+            yield running.pop(ready), outcome
+    finally:
+        ray.shutdown()
+
+
+def _run_one(cell: Cell) -> Outcome:
+    [(_, outcome)] = local.execute([cell], workers=1)
+    return outcome

@@ -1,0 +1,124 @@
+"""The report's figures, as images that can be embedded in a page."""
+
+import base64
+import io
+from collections.abc import Iterator
+from itertools import cycle
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import LogLocator, StrMethodFormatter
+
+from tipi.bench import summary
+from tipi.bench.summary import Metric, Section
+
+Style = dict[str, str]
+_COLUMNS = 3
+# Labels are users' text, never formulas; a fixed salt makes the same results give the same page.
+_SETTINGS = {"text.parse_math": False, "svg.hashsalt": "tipi", "svg.fonttype": "none"}
+
+
+def styles(sections: list[Section]) -> dict[str, Style]:
+    """One look for each method, throughout the page."""
+    looks = zip(cycle(f"C{n}" for n in (0, 1, 2, 3, 4, 5, 6, 8, 9)), cycle("osD^vPX"))
+    found: dict[str, Style] = {}
+    for section in sections:
+        for method in section.groups:
+            if method not in found:
+                colour, marker = ("0.35", "_") if method in section.unadapted else next(looks)
+                line = "--" if method in section.unadapted else "-"
+                found[method] = {"color": colour, "marker": marker, "linestyle": line}
+    return found
+
+
+def draw(section: Section, styles: dict[str, Style]) -> dict[str, str]:
+    """Each figure's address, by its caption."""
+    if not any(group.runs for groups in section.groups.values() for group in groups.values()):
+        return {}
+    styles = {method: styles[method] for method in section.groups}
+    with mpl.rc_context(_SETTINGS):
+        return {
+            "Accuracy and calibration against batch size, and accuracy against cost": _embed(
+                _overview(section, styles), styles
+            ),
+            "Accuracy over time": _embed(_over_time(section, styles), styles),
+        }
+
+
+def _panels(count: int) -> tuple[Figure, Iterator[Axes]]:
+    columns = min(count, _COLUMNS)
+    rows = -(-count // columns)
+    figure = Figure(figsize=(11, 3.2 * rows + 0.6), layout="constrained")
+    return figure, (figure.add_subplot(rows, columns, index + 1) for index in range(count))
+
+
+def _overview(section: Section, styles: dict[str, Style]) -> Figure:
+    figure, (accuracy, calibration, cost) = _panels(3)
+    _against(accuracy, section, styles, None, summary.ACCURACY)
+    _against(calibration, section, styles, None, summary.CALIBRATION)
+    _against(cost, section, styles, summary.MILLISECONDS, summary.ACCURACY)
+    accuracy.set(xlabel="Batch size", ylabel="Accuracy (%)")
+    calibration.set(xlabel="Batch size", ylabel="Calibration error (%)")
+    cost.set(xlabel="Time per image (ms), a point per batch size", ylabel="Accuracy (%)")
+    return figure
+
+
+def _against(
+    axes: Axes, section: Section, styles: dict[str, Style], x: Metric | None, y: Metric
+) -> None:
+    """Plot `y` against `x`, or against the batch size."""
+    for method, groups in section.groups.items():
+        points = []
+        for size, group in sorted(groups.items()):
+            if height := group.estimate(y):
+                across = group.estimate(x) if x else None
+                points.append((across.mean if across else size, height.mean, height.spread or 0))
+        if points:
+            xs, ys, spreads = zip(*points, strict=True)
+            axes.errorbar(xs, ys, spreads, markersize=5, linewidth=1.2, **styles[method])
+            if method in section.unadapted:
+                axes.axhline(np.mean(ys), color=styles[method]["color"], linestyle="--", lw=1.2)
+    axes.set_xscale("log")
+    axes.minorticks_off()
+    axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
+    if x:
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    else:
+        axes.set_xticks(section.batch_sizes)
+
+
+def _over_time(section: Section, styles: dict[str, Style]) -> Figure:
+    figure, panels = _panels(len(section.batch_sizes))
+    for size, axes in zip(section.batch_sizes, panels, strict=True):
+        if axes is not figure.axes[0]:
+            axes.sharey(figure.axes[0])
+        for method, group in section.at(size).items():
+            if runs := list(group.runs.values()):
+                curves = 100 * np.array(
+                    [np.mean([r["accuracy_over_time"] for r in run], axis=0) for run in runs]
+                )
+                middle, count = curves.mean(axis=0), curves.shape[1]
+                seen = (np.arange(count) + 0.5) / count * runs[0][0]["images"]
+                axes.plot(seen, middle, lw=1.2, markevery=8, markersize=4, **styles[method])
+                if len(runs) > 1:
+                    spread, colour = curves.std(axis=0, ddof=1), styles[method]["color"]
+                    axes.fill_between(
+                        seen, middle - spread, middle + spread, color=colour, alpha=0.12, lw=0
+                    )
+        axes.set(title=f"Batch {size}", xlabel="Images seen", ylabel="Accuracy (%)")
+    return figure
+
+
+def _embed(figure: Figure, styles: dict[str, Style]) -> str:
+    for axes in figure.axes:
+        axes.grid(alpha=0.25)
+        axes.spines[["top", "right"]].set_visible(False)
+    handles = [Line2D([], [], **style) for style in styles.values()]
+    columns = max(1, min(6, 120 // (max(map(len, styles)) + 8)))
+    figure.legend(handles, list(styles), loc="outside lower center", ncols=columns, frameon=False)
+    image = io.BytesIO()
+    figure.savefig(image, format="svg", metadata={"Date": None})
+    return f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"

@@ -1,0 +1,51 @@
+"""What is measured about a stream: its answers, and the memory that they took."""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+CALIBRATION_BINS = 15
+TIME_SLICES = 50
+
+
+def calibration_error(confidence: NDArray[np.float64], correct: NDArray[np.bool_]) -> float:
+    """Expected calibration error (Guo et al. 2017), over bins of equal width."""
+    gaps, _ = np.histogram(confidence, CALIBRATION_BINS, (0, 1), weights=confidence - correct)
+    return float(np.abs(gaps).sum() / len(correct))
+
+
+def over_time(correct: NDArray[np.bool_]) -> list[float]:
+    """The accuracy in each of a number of equal, consecutive slices of the stream."""
+    slices = np.array_split(correct, min(TIME_SLICES, len(correct)))
+    return [round(float(part.mean()), 4) for part in slices]
+
+
+class PeakMemory:
+    """The most bytes in use beyond those in use at construction; None where that is not known."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        self.bytes: int | None = None
+        if device.type == "cuda":
+            torch.cuda.reset_peak_memory_stats(device)
+        elif device.type == "cpu":
+            with suppress(OSError):  # only Linux has this way to reset the high-water mark
+                Path("/proc/self/clear_refs").write_text("5")
+                self.bytes = 0
+        if device.type == "cuda" or self.bytes == 0:
+            self.start, self.bytes = self._peak(), 0
+
+    def update(self) -> None:
+        """Call after every batch, as mapped images must be discounted while they are paged in."""
+        if self.bytes is not None:
+            self.bytes = max(self.bytes, self._peak() - self.start)
+
+    def _peak(self) -> int:
+        if self.device.type == "cuda":
+            return torch.cuda.max_memory_allocated(self.device)
+        sizes = dict(re.findall(r"(\w+):\s+(\d+) kB", Path("/proc/self/status").read_text()))
+        return 1024 * (int(sizes["VmHWM"]) - int(sizes["RssFile"]) - int(sizes["RssShmem"]))

@@ -1,0 +1,53 @@
+"""Write a suite's results as one offline HTML page, and as Markdown."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+import jinja2
+
+from tipi.bench import figures, tables
+from tipi.bench.plan import Entry
+from tipi.bench.results import Record
+from tipi.bench.summary import sections
+from tipi.files import replacing
+
+
+def write_report(
+    folder: Path,
+    title: str,
+    entries: list[Entry],
+    records: Mapping[str, Record],
+    failures: Mapping[str, str],
+) -> None:
+    """Only the cells in `entries` are shown. `failures` gives a reason by cell id."""
+    parts = sections(entries, records)
+    styles = figures.styles(parts)
+    shown = [records[entry.cell.id] for entry in entries if entry.cell.id in records]
+    values = {
+        "title": title,
+        "sections": parts,
+        "tables": tables,
+        "draw": lambda section: figures.draw(section, styles),
+        "missing": [(e, failures.get(e.cell.id)) for e in entries if e.cell.id not in records],
+        "devices": sorted({record["settings"]["device"] for record in shown}),
+        "versions": sorted({f"{k} {v}" for record in shown for k, v in record["versions"].items()}),
+    }
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("tipi.bench"),
+        autoescape=jinja2.select_autoescape(["html"]),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["markdown"] = _escape_markdown
+    for name in ("report.md", "report.html"):
+        with replacing(folder / name) as draft:
+            draft.write_text(environment.get_template(name).render(values), encoding="utf-8")
+
+
+def _escape_markdown(text: object) -> str:
+    # An underscore inside a word is plain text already.
+    return re.sub(
+        r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(str(text).split())
+    )

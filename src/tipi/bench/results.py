@@ -1,0 +1,67 @@
+"""results.jsonl: one line for every cell that ever finished. Records are only ever added."""
+
+import fcntl
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from tipi.errors import TipiError
+
+FORMAT = 1
+Record = dict[str, Any]
+
+
+class Results:
+    def __init__(self, file: BinaryIO) -> None:
+        self.file = file
+        self.records: dict[str, Record] = {}
+        """By cell id."""
+        file.seek(0)
+        for number, line in enumerate(file.readlines(), 1):
+            if line.strip():
+                self._read(line, number)
+
+    def add(self, record: Record) -> None:
+        line = json.dumps({"format": FORMAT, **record})
+        self._write(f"{line}\n".encode())
+        self.records[record["id"]] = json.loads(line)
+
+    def _read(self, line: bytes, number: int) -> None:
+        where = f"{self.file.name}, line {number}"
+        try:
+            record = json.loads(line)
+            if record["format"] > FORMAT:
+                raise TipiError(f"{where} has results format {record['format']}; upgrade tipi")
+            self.records[record["id"]] = record
+        except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError):
+            if line.endswith(b"\n") or not b'{"format"'.startswith(line[:9].rstrip(b"\0")):
+                raise TipiError(
+                    f"{where} is not a benchmark record; remove it, or choose another --out"
+                ) from None
+            # A run was killed in the middle of this line, so its cell is still to do.
+            self.file.truncate(self.file.tell() - len(line))
+        else:
+            if not line.endswith(b"\n"):
+                self._write(b"\n")
+
+    def _write(self, text: bytes) -> None:
+        self.file.write(text)
+        self.file.flush()
+        os.fsync(self.file.fileno())
+
+
+@contextmanager
+def open_results(folder: Path) -> Iterator[Results]:
+    """Hold a folder's results for one run. The lock goes with the process, however that ends."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / "results.jsonl").open("a+b") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise TipiError(
+                f"another run is writing to {folder}; wait for it, or choose another --out"
+            ) from None
+        yield Results(file)

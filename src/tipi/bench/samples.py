@@ -1,0 +1,93 @@
+"""The images that a cell sees: a fixed part of a data set, fitted to the model, then shifted."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+
+from tipi.data import fingerprints
+from tipi.data.corruptions import corrupted
+from tipi.data.corruptions.cache import REVISION, write_npy
+from tipi.data.dataset import Dataset, Images, Pixels
+from tipi.data.datasets import CORRUPTED, open_dataset
+from tipi.data.labels import class_indices
+from tipi.data.official import OFFICIAL
+from tipi.data.streams import Indices, Shift
+from tipi.files import cache_folder, replacing
+from tipi.models import Preprocessing, Pretrained
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def generated(fingerprint: str) -> str:
+    """The fingerprint of a sample once it is corrupted here."""
+    return digest([fingerprint, REVISION])
+
+
+@dataclass(frozen=True)
+class Fitted:
+    images: Images
+    rows: Indices
+    preprocessing: Preprocessing
+    crop: bool
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, index: int, /) -> Pixels:
+        return self.preprocessing.fit(self.images[int(self.rows[index])], crop=self.crop)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """`limit` images of a data set: those after the first `skip` in one fixed random order."""
+
+    source: str
+    root: Path | None
+    split: str | None
+    limit: int | None
+    crop: bool
+    skip: int = 0
+
+    def read(self, shift: Shift, *, download: bool = False) -> Dataset:
+        """The whole data set. Only a published corruption benchmark holds its shifts ready made."""
+        ready = shift._asdict() if self.source in CORRUPTED else {}
+        return open_dataset(
+            self.source, root=self.root, split=self.split, download=download, **ready
+        )
+
+    def select(self, whole: Dataset, model: Pretrained) -> Dataset:
+        """The sample, labelled with the model's classes. No image is read yet."""
+        # NumPy promises never to change what RandomState draws.
+        rows = np.sort(np.random.RandomState(0).permutation(len(whole))[self.skip :][: self.limit])
+        labels = whole.labels[rows]
+        if whole.classes and (model.labels or self.source not in OFFICIAL):
+            labels = class_indices(whole.classes, model.labels, model.ids)[labels]
+        contents = whole.fingerprint, fingerprints.of_arrays(rows, labels)
+        fingerprint = digest([contents, asdict(model.preprocessing), self.crop])
+        images = Fitted(whole.images, rows, model.preprocessing, self.crop)
+        return Dataset(images, labels, fingerprint)
+
+    def load(self, shift: Shift, model: Pretrained) -> Dataset:
+        """The sample under a shift, with its images on disk and ready to stream."""
+        dataset = self.select(self.read(shift), model)
+        if self.source in CORRUPTED:
+            return dataset  # already the right size, and far too large to keep twice
+        images = _cached(dataset)
+        if not shift.corruption:
+            return Dataset(images, dataset.labels, dataset.fingerprint)
+        images = corrupted(images, shift.corruption, shift.severity)
+        return Dataset(images, dataset.labels, generated(dataset.fingerprint))
+
+
+def _cached(dataset: Dataset) -> Pixels:
+    path = cache_folder() / "fitted" / f"{version('tipi-tta')}-{dataset.fingerprint}.npy"
+    if not path.exists():
+        with replacing(path) as draft, draft.open("wb") as file:
+            write_npy(file, (dataset.images[i] for i in range(len(dataset))), len(dataset))
+    return np.lib.format.open_memmap(path, mode="r")

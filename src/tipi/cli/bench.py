@@ -1,0 +1,69 @@
+"""`tipi bench`: run a suite's cells, and report on them."""
+
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tipi.errors import TipiError
+
+
+def bench(
+    suite: Annotated[Path, typer.Argument(help="A TOML file of methods, data and streams.")],
+    out: Annotated[Path, typer.Option(help="The folder for results and reports. A run resumes.")],
+    workers: Annotated[
+        int | None,
+        typer.Option(min=1, help="Cells to run at once.", show_default="1, or all that Ray can"),
+    ] = None,
+    device: Annotated[
+        str | None,
+        typer.Option(help="Such as cpu or cuda:1.", show_default="cuda if present; cpu on Ray"),
+    ] = None,
+    ray: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run on this Ray cluster.")
+    ] = None,
+    download: Annotated[
+        bool, typer.Option("--download", help="Fetch published data sets that are missing.")
+    ] = False,
+) -> None:
+    """Run methods × data × streams × batch sizes × seeds, and write results and a report."""
+    from tipi.bench import cluster, local, runner
+    from tipi.bench.plan import plan
+    from tipi.bench.report import write_report
+    from tipi.bench.results import open_results
+    from tipi.bench.suite import load_suite
+    from tipi.prediction.predictor import usable_device
+
+    execute: runner.Executor
+    if ray:
+        if device not in (None, "cpu", "cuda"):
+            raise TipiError(f"Ray chooses the device itself; replace {device!r} with cpu or cuda")
+        device = device or "cpu"
+        execute = partial(cluster.execute, workers=workers, address=ray)
+    else:
+        device = str(usable_device(device))
+        execute = partial(local.execute, workers=workers or 1)
+    settings = load_suite(suite)
+    entries = plan(settings, device=device, download=download)
+    failures = {}
+    with open_results(out) as results:
+        todo = runner.pending(entries, results)
+        typer.echo(f"{len({entry.cell.id for entry in entries})} cells, {len(todo)} to run")
+        for count, (entry, outcome) in enumerate(runner.run(todo, results, execute), 1):
+            if isinstance(outcome, local.Failure):
+                failures[entry.cell.id] = outcome.reason
+                typer.echo(f"[{count}/{len(todo)}] {entry} failed: {outcome.reason}", err=True)
+                with (out / "failures.log").open("a", encoding="utf-8") as log:
+                    log.write(f"{entry}: {outcome.reason}\n{outcome.details}\n")
+            else:
+                typer.echo(f"[{count}/{len(todo)}] {entry}: {outcome['accuracy']:.1%}")
+        write_report(out, settings.title, entries, results.records, failures)
+    typer.echo(f"Report: {out / 'report.html'}")
+    if failures:
+        typer.echo(
+            f"{len(failures)} of {len(todo)} cells failed; see {out / 'failures.log'}. "
+            "The next run tries them again.",
+            err=True,
+        )
+        raise typer.Exit(1)

@@ -1,0 +1,31 @@
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+from tipi.bench import metrics
+
+
+def test_calibration_error_weighs_each_bins_gap_by_its_share():
+    confidence = np.array([1.0, 1.0, 0.25, 0.25, 0.25])
+    correct = np.array([True, False, True, True, False])
+    expected = 2 / 5 * (1 - 1 / 2) + 3 / 5 * (2 / 3 - 0.25)
+    assert metrics.calibration_error(confidence, correct) == pytest.approx(expected)
+
+
+def test_accuracy_over_time():
+    assert metrics.over_time(np.arange(200) >= 102) == [0] * 25 + [0.5] + [1] * 24
+    assert metrics.over_time(np.array([True, False])) == [1, 0]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="measured on Linux only")
+def test_peak_memory_counts_neither_earlier_peaks_nor_mapped_images(tmp_path):
+    np.save(tmp_path / "images.npy", np.ones(200_000_000, np.uint8))
+    memory = metrics.PeakMemory(torch.device("cpu"))
+    np.ones(60_000_000, np.uint8)
+    memory.update()
+    images = np.load(tmp_path / "images.npy", mmap_mode="r")
+    assert images[::1000].all()
+    memory.update()
+    assert memory.bytes == pytest.approx(60e6, rel=0.15)
