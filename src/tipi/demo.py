@@ -1,6 +1,7 @@
 """The whole job in miniature: train a digit classifier, let its input drift, and adapt it."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,6 +22,12 @@ from tipi.models.resnets import resnet
 from tipi.models.training import Training, train
 
 METHODS = {"source": "Unadapted", "tent": "TENT", DEFAULT: f"Ours ({DEFAULT})"}
+# The unadapted line is dashed and on top, so that it shows where another runs along it.
+LOOKS: tuple[dict[str, Any], ...] = (
+    {"color": "0.25", "linestyle": "--", "zorder": 3},
+    {"color": "#E69F00"},
+    {"color": "#0072B2"},
+)
 # No method is told when one stretch gives way to the next, and none is reset.
 STRETCHES = ("clean", "brightness", "fog", "contrast")
 STRETCH = 300
@@ -80,9 +87,9 @@ def table(results: dict[str, Hits], title: str) -> Table:
 def draw(results: dict[str, Hits], title: str, path: Path) -> None:
     figure = Figure(figsize=(9, 4.5), dpi=150, layout="constrained")
     axes = figure.subplots()
-    for (name, hits), colour in zip(results.items(), ("0.4", "#E69F00", "#0072B2"), strict=True):
+    for (name, hits), look in zip(results.items(), LOOKS, strict=True):
         recent = np.convolve(hits, np.full(WINDOW, 100 / WINDOW), "valid")
-        axes.plot(np.arange(WINDOW, len(hits) + 1), recent, color=colour, label=name)
+        axes.plot(np.arange(WINDOW, len(hits) + 1), recent, label=name, **look)
     for index, name in enumerate(STRETCHES):
         axes.axvline(index * STRETCH, color="0.85", zorder=0)
         axes.text((index + 0.5) * STRETCH, 104, name, horizontalalignment="center")

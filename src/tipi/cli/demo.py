@@ -11,9 +11,9 @@ PICTURES = (".png", ".svg", ".pdf")
 
 
 def demo(
-    out: Annotated[
-        Path, Option(dir_okay=False, help="The picture of accuracy over time.")
-    ] = Path("tipi-demo.png"),
+    out: Annotated[Path, Option(dir_okay=False, help="The picture of accuracy over time.")] = Path(
+        "tipi-demo.png"
+    ),
     seed: Annotated[
         int, Option(min=0, max=2**32 - 1, help="Fixes the model, the stream and the methods.")
     ] = 0,

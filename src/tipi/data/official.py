@@ -66,8 +66,9 @@ def _cifar_c(name: str, wanted: Wanted) -> Dataset:
     )
     if images.shape != (len(labels), 32, 32, 3) or len(labels) % len(SEVERITIES):
         raise ValueError(f"{images.shape} images and {len(labels)} labels are not five severities")
-    images, labels = (np.split(array, len(SEVERITIES))[severity - 1] for array in (images, labels))
-    return from_arrays(images, labels)
+    count = len(labels) // len(SEVERITIES)
+    rows = slice((severity - 1) * count, severity * count)
+    return from_arrays(images[rows], labels[rows])
 
 
 def _imagenet_c(wanted: Wanted) -> Dataset:
