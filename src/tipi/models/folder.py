@@ -5,6 +5,7 @@ old files keeps it readable, plus a record of the preprocessing, the labels and 
 """
 
 import json
+import shutil
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
@@ -54,6 +55,8 @@ def save(model: Pretrained, path: Path, training: Mapping[str, object]) -> None:
         else:
             module.save_pretrained(draft)
         (draft / RECORD).write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
+        for file in draft.glob("*.safetensors"):  # which safetensors leaves to its owner alone
+            shutil.copymode(draft / RECORD, file)
         check_vacant(path)
 
 

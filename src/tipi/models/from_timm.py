@@ -27,7 +27,7 @@ def load(name: str, weights: Path | None) -> Pretrained:
         try:
             module = timm.create_model(name, pretrained=True)
         except Exception as error:  # from the hub, safetensors, pickle or timm itself
-            cause = " ".join(str(error).split())[:300]
+            cause = " ".join(str(error).split()).partition(". Use `pretrained")[0][:300]
             raise TipiError(
                 f"cannot load pretrained weights for {name} ({cause}); give a weights file"
             ) from error

@@ -40,6 +40,12 @@ def load_module(name: str) -> torch.nn.Module:
     # transformers fills in with random numbers whatever the checkpoint lacks.
     problems = {
         "missing": sorted(report["missing_keys"]),
+        # Sound checkpoints carry leftovers too: old buffers, and a pooler from pre-training.
+        "unexpected": sorted(
+            key
+            for key in report["unexpected_keys"]
+            if key.endswith(".weight") and "pooler" not in key
+        ),
         "wrong shape": sorted(key for key, *_ in report["mismatched_keys"]),
     }
     if any(problems.values()):
@@ -63,6 +69,8 @@ def _open(auto_class: str, name: str, **options: bool) -> Any:
         raise TipiError(
             f"{name} is a transformers model; pip install 'tipi-tta[transformers]'"
         ) from error
+    verbosity = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()  # its table of misfits would repeat our error
     try:
         return getattr(transformers, auto_class).from_pretrained(
             name, trust_remote_code=False, **options
@@ -73,6 +81,8 @@ def _open(auto_class: str, name: str, **options: bool) -> Any:
             f"cannot load {name} ({cause}); give an image classifier, saved with its image "
             "processor, that needs no code of its own"
         ) from error
+    finally:
+        transformers.logging.set_verbosity(verbosity)
 
 
 def _preprocessing(processor: Any) -> Preprocessing:
@@ -88,8 +98,8 @@ def _preprocessing(processor: Any) -> Preprocessing:
     black, white, red = (
         process(np.full((64, 64, 3), colour, np.uint8)) for colour in (0, 255, (255, 0, 0))
     )
-    zero, one = black[:, 0, 0].double(), white[:, 0, 0].double()
     size = (black.shape[1], black.shape[2])
+    zero, one, redness = (x[:, size[0] // 2, size[1] // 2].double() for x in (black, white, red))
     sizes = dict(processor.size)
     edge, fraction = sizes.get("shortest_edge"), getattr(processor, "crop_pct", None)
     squash = not edge or bool(fraction and edge >= 384)  # ConvNeXt's rule
@@ -103,7 +113,8 @@ def _preprocessing(processor: Any) -> Preprocessing:
         resize=resize,
         crop_mode="squash" if squash else "center",
         interpolation=Image.Resampling(processor.resample).name.lower(),
-        bgr=bool(red[0, 0, 0] == black[0, 0, 0]),
+        bgr=bool(redness[0] == zero[0]),
+        round_down=True,
     )
     rows, columns = np.meshgrid(np.linspace(0, 255, 300), np.linspace(0, 255, 400), indexing="ij")
     ramps = np.stack([rows, columns, 255 - rows], axis=-1).astype(np.uint8)

@@ -27,6 +27,8 @@ class Preprocessing:
     interpolation: str = "bilinear"
     bgr: bool = False
     """Blue comes first in the model's input, and in `mean` and `std`."""
+    round_down: bool = False
+    """Where the crop starts on half a pixel: transformers rounds down, and timm to even."""
 
     def __post_init__(self) -> None:
         if np.shape(self.size) != (2,) or min(self.size) < 1:
@@ -59,8 +61,8 @@ class Preprocessing:
         if not crop:
             return np.array(image.resize((width, height), resample))
         full_height, full_width = self._scaled(image.height, image.width)
-        top, rows = _middle(full_height, height)
-        left, columns = _middle(full_width, width)
+        top, rows = self._middle(full_height, height)
+        left, columns = self._middle(full_width, width)
         # Only the part that is kept is scaled: the whole of a long thin image could fill memory.
         box = (
             left * image.width / full_width,
@@ -96,11 +98,10 @@ class Preprocessing:
         ratio = (max if self.crop_mode == "border" else min)(height / rows, width / columns)
         return max(1, round(height / ratio)), max(1, round(width / ratio))
 
-
-def _middle(length: int, wanted: int) -> tuple[int, int]:
-    """The start and length of the middle `wanted` of `length` pixels, or all if they are fewer."""
-    kept = min(length, wanted)
-    return round((length - kept) / 2), kept
+    def _middle(self, length: int, wanted: int) -> tuple[int, int]:
+        """The start and length of the middle `wanted` pixels, or of all if there are fewer."""
+        spare = max(0, length - wanted)
+        return spare // 2 if self.round_down else round(spare / 2), length - spare
 
 
 def _per_channel(values: tuple[float, ...]) -> torch.Tensor:

@@ -1,0 +1,96 @@
+"""`tipi train`: train or fine-tune a source model."""
+
+import tempfile
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+SCRATCH_RATE = 3e-3
+FINE_TUNING_RATE = 3e-4
+
+
+def train(
+    model: Annotated[
+        str, Argument(help="A built-in architecture to train, or a pretrained model to fine-tune.")
+    ],
+    data: Annotated[str, Argument(help="A labelled folder, an .npz file or a data set's name.")],
+    out: Annotated[Path, Option(help="A new folder, which is then a MODEL for other commands.")],
+    weights: Annotated[Path | None, Option(help="A checkpoint for MODEL to start from.")] = None,
+    epochs: Annotated[int, Option(help="Passes over the data.")] = 10,
+    batch_size: Annotated[int, Option(help="Images per step.")] = 64,
+    rate: Annotated[
+        float | None,
+        Option(
+            help="AdamW's peak rate.",
+            show_default=f"{SCRATCH_RATE} from scratch, {FINE_TUNING_RATE} to fine-tune",
+        ),
+    ] = None,
+    size: Annotated[
+        int | None, Option(help="Image height and width.", show_default="the model's")
+    ] = None,
+    held_out: Annotated[float, Option(help="The fraction kept aside to measure accuracy.")] = 0.1,
+    flip: Annotated[bool, Option("--flip", help="Mirror at random. Not for digits.")] = False,
+    root: Annotated[Path | None, Option(help="Where a named data set's files are.")] = None,
+    download: Annotated[bool, Option("--download", help="Fetch a named data set.")] = False,
+    device: Annotated[
+        str | None, Option(help="Such as cpu or cuda:1.", show_default="cuda if present")
+    ] = None,
+    seed: Annotated[int, Option(help="Fixes the new weights, the split and the order.")] = 0,
+) -> None:
+    """Train or fine-tune a source model on labelled images."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    from tipi import models
+    from tipi.data.datasets import open_dataset
+    from tipi.data.official import OFFICIAL
+    from tipi.models import folder
+    from tipi.models.starting_point import from_scratch, starting_point
+    from tipi.models.training import Epoch
+    from tipi.prediction.predictor import usable_device
+
+    if rate is None:
+        rate = SCRATCH_RATE if from_scratch(model, weights) else FINE_TUNING_RATE
+    settings = models.Training(
+        epochs=epochs, batch_size=batch_size, rate=rate, held_out=held_out, flip=flip, seed=seed
+    )
+    target = usable_device(device)
+    folder.check_vacant(out)
+    # A named set opens its test images unless told otherwise.
+    split = "train" if data in OFFICIAL else None
+    dataset = open_dataset(data, root=root, split=split, download=download)
+    start, dataset = starting_point(model, dataset, weights=weights, size=size, seed=seed)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    tempfile.TemporaryFile(dir=out.parent).close()  # fail now, not after hours of training
+
+    console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+    def report(number: int, epoch: Epoch) -> None:
+        accuracy = "not measured" if epoch.accuracy is None else f"{epoch.accuracy:.1%}"
+        console.print(f"epoch {number}: loss {epoch.loss:.3f}, held-out accuracy {accuracy}")
+
+    with Progress(console=console, transient=True) as progress:
+        bar = progress.add_task("training")
+        history = models.train(
+            start.module.to(target),
+            dataset,
+            start.preprocessing,
+            settings,
+            on_step=lambda done, total: progress.update(bar, completed=done, total=total),
+            on_epoch=report,
+        )
+    training = {
+        "model": model,
+        "weights": weights and str(weights),
+        "data": data,
+        "data_fingerprint": dataset.fingerprint,
+        "images": len(dataset),
+        "settings": asdict(settings),
+        "history": [asdict(epoch) for epoch in history],
+        "versions": {name: version(name) for name in ("tipi-tta", "torch")},
+    }
+    folder.save(start, out, training)
+    console.print(f"saved {out}")
