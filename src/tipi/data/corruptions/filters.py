@@ -16,7 +16,8 @@ Indices = NDArray[np.intp]
 
 def truncate(image: Floats | Pixels) -> Pixels:
     """Round down, as the published data were; the margin keeps 99.99999 from becoming 99."""
-    return np.clip(image + np.float32(1e-3), 0, 255).astype(np.uint8)
+    pixels: Pixels = np.clip(image + np.float32(1e-3), 0, 255).astype(np.uint8)
+    return pixels
 
 
 def streak(pixels: Pixels, radius: int, sigma: float, degrees: float) -> Pixels:

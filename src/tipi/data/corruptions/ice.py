@@ -51,9 +51,8 @@ def frosted_pane(height: int, width: int, *, stride: int, rng: Generator) -> Pix
 def _sheet(ice: Ice) -> Pixels:
     rng = np.random.default_rng(ice.colour)
     crystals = _standardize(np.exp(ice.skew * _standardize(_draw_crystals(ice, rng))) / ice.skew)
-    haze = _standardize(
-        sum(sigma**1.5 * smooth(rng.normal(size=(SIDE, SIDE)), sigma) for sigma in (5, 15, 45))
-    )
+    patches = [sigma**1.5 * smooth(rng.normal(size=(SIDE, SIDE)), sigma) for sigma in (5, 15, 45)]
+    haze = _standardize(np.sum(patches, 0))
     return truncate(ice.colour + ice.contrast * crystals[..., None] + haze[..., None] * ice.haze)
 
 

@@ -1,0 +1,57 @@
+"""`tipi corrupt`: write corrupted copies of images."""
+
+import warnings
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+
+def corrupt(
+    source: Annotated[Path, Argument(metavar="INPUT", help="An image folder, .npy or .npz.")],
+    out: Annotated[Path, Option(help="Copies go to OUT/<corruption>/<severity>.")],
+    corruption: Annotated[
+        list[str] | None, Option(help="Such as fog; may be repeated.", show_default="all 15")
+    ] = None,
+    severity: Annotated[
+        list[int] | None, Option(help="1 to 5; may be repeated.", show_default="all 5")
+    ] = None,
+    seed: Annotated[int, Option(help="Fixes the random corruptions.")] = 0,
+    size: Annotated[
+        int | None,
+        Option(
+            help="First scale and crop to this square: your model's input size.",
+            show_default="unchanged",
+        ),
+    ] = None,
+) -> None:
+    """Write corrupted copies of images, with their labels, to rehearse drift."""
+    from PIL.Image import DecompressionBombWarning
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    from tipi.data.corruptions import CORRUPTIONS, SEVERITIES
+    from tipi.data.corruptions.copies import Copier, Variant
+
+    # Such images are past our own limit too, and get our message.
+    warnings.simplefilter("ignore", DecompressionBombWarning)
+    variants = [
+        Variant(name, level)
+        for name in dict.fromkeys(corruption or CORRUPTIONS)
+        for level in dict.fromkeys(severity or SEVERITIES)
+    ]
+    console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, console=console, transient=True) as progress:
+        copier = Copier(
+            variants, out, seed, size, progress.track, lambda why: console.print(f"failed: {why}")
+        )
+        outcome = copier.copy(source)
+    others = f" and {len(variants) - 1} more like it" if len(variants) > 1 else ""
+    console.print(f"wrote {outcome.written} images to {outcome.paths[0]}{others}")
+    if size is None and outcome.side > 256:
+        console.print("shrinking these for a model weakens noise and blur; give its size as --size")
+    if outcome.failed:
+        console.print(f"{outcome.failed} failed, as listed above")
+        raise typer.Exit(1)

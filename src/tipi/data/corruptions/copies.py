@@ -1,0 +1,212 @@
+"""Corrupted copies of an image folder or an array file, written where the user can use them."""
+
+import csv
+import os
+import zipfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple, Protocol, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
+
+from tipi.data import arrays
+from tipi.data.corruptions.cache import write_npy
+from tipi.data.corruptions.catalogue import check, corrupt_nth
+from tipi.data.dataset import Pixels
+from tipi.data.images import check_size, list_images, read_image
+from tipi.data.labels import default_table, labels_for
+from tipi.errors import TipiError
+from tipi.files import replacing
+
+T = TypeVar("T")
+
+MARK = ".tipi-corrupt"
+"""An empty file in each folder of copies, which keeps them out of a later run's input."""
+WORKERS = min(os.cpu_count() or 1, 8)  # each holds several floating-point copies of an image
+
+
+class Variant(NamedTuple):
+    name: str
+    severity: int
+
+
+class Track(Protocol):
+    def __call__(self, steps: Iterable[T], /, *, total: int) -> Iterable[T]: ...
+
+
+class Outcome(NamedTuple):
+    paths: list[Path]
+    written: int
+    failed: int
+    side: int
+    """The largest shorter side among the images written."""
+
+
+@dataclass(frozen=True)
+class Copier:
+    variants: Sequence[Variant]
+    out: Path
+    seed: int
+    size: int | None
+    track: Track
+    report: Callable[[TipiError], None]
+    """Told of each image that cannot be read."""
+
+    def copy(self, source: Path) -> Outcome:
+        for variant in self.variants:
+            check(*variant, self.seed)
+        if self.size is not None:
+            if self.size < 1:
+                raise TipiError(f"--size is {self.size}; give 1 or more")
+            check_size(self.size, self.size)
+        if not source.exists():
+            raise TipiError(f"{source} does not exist; check the path")
+        if source.is_dir():
+            return self._copy_folder(source)
+        if source.suffix.lower() in arrays.SUFFIXES:
+            return self._copy_array(source)
+        raise TipiError(f"{source} is not a folder, .npy or .npz; put images in a folder")
+
+    def _copy_folder(self, root: Path) -> Outcome:
+        paths = self._destinations("")
+        files = _originals(root)
+        names = _png_names([file.relative_to(root) for file in files])
+        labels = labels_for(files, root) if default_table(root) else None
+
+        def copy_one(folders: Sequence[Path], index: int) -> int | TipiError:
+            try:
+                pixels = self._fit(read_image(files[index]))
+            except TipiError as error:
+                return error
+            for variant, folder in zip(self.variants, folders, strict=True):
+                path = folder / names[index]
+                path.parent.mkdir(parents=True, exist_ok=True)
+                copy = corrupt_nth(pixels, index, *variant, self.seed)
+                Image.fromarray(copy).save(path, "PNG", compress_level=1)
+            return int(min(pixels.shape[:2]))
+
+        with _drafting(paths) as (drafts, pool):
+            results = _in_order(pool, partial(copy_one, drafts), range(len(files)))
+            sides = self._readable(self.track(results, total=len(files)), root)
+            for draft in drafts:
+                (draft / MARK).touch()
+                if labels:
+                    _write_labels(draft, [(names[i], labels[i]) for i in sides if labels[i]])
+        return Outcome(paths, len(sides), len(files) - len(sides), max(sides.values()))
+
+    def _copy_array(self, source: Path) -> Outcome:
+        paths = self._destinations(source.suffix.lower())
+        images, labels = arrays.read_arrays(source)
+
+        def side(index: int) -> int | TipiError:
+            try:
+                height, width = images[index].shape[:2]
+            except TipiError as error:
+                return error
+            return self.size or min(height, width)
+
+        def copy_one(variant: Variant, index: int) -> Pixels:
+            return corrupt_nth(self._fit(images[index]), index, *variant, self.seed)
+
+        # An array's header states its length, so the unreadable images are found first.
+        sides = self._readable(map(side, range(len(images))), source)
+        kept = list(sides)
+        with _drafting(paths) as (drafts, pool):
+            copies = (c for v in self.variants for c in _in_order(pool, partial(copy_one, v), kept))
+            tracked = iter(self.track(copies, total=len(kept) * len(drafts)))
+            for draft in drafts:
+                own = (next(tracked) for _ in kept)
+                _write_array(draft, own, len(kept), None if labels is None else labels[kept])
+        return Outcome(paths, len(kept), len(images) - len(kept), max(sides.values()))
+
+    def _destinations(self, suffix: str) -> list[Path]:
+        paths = [self.out / name / f"{severity}{suffix}" for name, severity in self.variants]
+        for path in filter(os.path.lexists, paths):
+            raise TipiError(f"{path} already exists; remove it, or choose another --out")
+        return paths
+
+    def _fit(self, pixels: Pixels) -> Pixels:
+        if self.size is None:
+            return pixels
+        square = self.size, self.size
+        return np.asarray(ImageOps.fit(Image.fromarray(pixels), square, Image.Resampling.BILINEAR))
+
+    def _readable(self, results: Iterable[int | TipiError], source: Path) -> dict[int, int]:
+        """Each readable image's shorter side, by its index."""
+        sides = {}
+        for index, result in enumerate(results):
+            if isinstance(result, TipiError):
+                self.report(result)
+            else:
+                sides[index] = result
+        if not sides:
+            raise TipiError(f"no image in {source} can be read; see the reasons above")
+        return sides
+
+
+@contextmanager
+def _drafting(paths: Sequence[Path]) -> Iterator[tuple[list[Path], Executor]]:
+    """Drafts of `paths`, and threads that stop before the drafts are kept or removed."""
+    with ExitStack() as stack:
+        drafts = [stack.enter_context(replacing(path)) for path in paths]
+        pool = ThreadPoolExecutor(WORKERS)
+        stack.callback(pool.shutdown, cancel_futures=True)
+        yield drafts, pool
+
+
+def _in_order(pool: Executor, work: Callable[[int], T], indices: Sequence[int]) -> Iterator[T]:
+    """`pool.map` a few at a time, so that results cannot pile up in memory."""
+    window = 8 * WORKERS
+    for start in range(0, len(indices), window):
+        yield from pool.map(work, indices[start : start + window])
+
+
+def _originals(root: Path) -> list[Path]:
+    files = list_images(root)
+    folders = {folder for file in files for folder in file.relative_to(root).parents[:-1]}
+    copies = {folder for folder in folders if (root / folder / MARK).exists()}
+    files = [file for file in files if copies.isdisjoint(file.relative_to(root).parents)]
+    if not files:
+        raise TipiError(
+            f"{root} holds no uncorrupted images; give a folder of JPEG, PNG or similar"
+        )
+    return files
+
+
+def _png_names(names: Sequence[Path]) -> list[Path]:
+    """`a.jpg` becomes `a.png`, unless two would then collide: then all become `a.jpg.png`."""
+    short = [name.with_suffix(".png") for name in names]
+    if len({str(name).casefold() for name in short}) == len(names):
+        return short
+    return [name.with_name(f"{name.name}.png") for name in names]
+
+
+def _write_labels(folder: Path, rows: Iterable[tuple[Path, str | None]]) -> None:
+    with (folder / "labels.csv").open("w", encoding="utf-8", errors="replace", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(("file", "label"))
+        for path, label in rows:
+            name = path.as_posix()
+            # `./=a.png` names the same file as `=a.png`, and no spreadsheet runs it.
+            writer.writerow((name if name[0].isalnum() else f"./{name}", label))
+
+
+def _write_array(
+    path: Path, images: Iterable[Pixels], count: int, labels: NDArray[np.int64] | None
+) -> None:
+    if path.suffix == ".npy":
+        with path.open("wb") as file:
+            write_npy(file, images, count)
+        return
+    with zipfile.ZipFile(path, "w") as archive:
+        with archive.open("images.npy", "w", force_zip64=True) as member:
+            write_npy(member, images, count)
+        if labels is not None:
+            with archive.open("labels.npy", "w") as member:
+                np.save(member, labels)
