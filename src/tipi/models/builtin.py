@@ -64,7 +64,7 @@ def untrained(name: str, classes: int) -> Pretrained:
     module = architecture.layers(classes, architecture.head)
     module.builtin_name = name  # type: ignore[assignment]
     # Convolutions take on their weights' layout, so callers may pass inputs in either.
-    module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    module.to(memory_format=torch.channels_last)
     return Pretrained(module, architecture.preprocessing)
 
 

@@ -39,7 +39,7 @@ def load(name: str, weights: Path | None) -> Pretrained:
         if classes not in (None, module.num_classes):
             module = timm.create_model(name, num_classes=classes)
         load_weights(module, state, weights)
-    module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    module.to(memory_format=torch.channels_last)
     return describe(module)
 
 

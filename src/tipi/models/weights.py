@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 import torch
@@ -19,6 +20,7 @@ WRAPPER = re.compile(r"(module|model|_orig_mod)\.")
 
 def read_weights(path: Path) -> State:
     """Read a safetensors file or a torch checkpoint, whatever its suffix."""
+    state: Any
     with path.open("rb") as file:
         is_safetensors = file.read(9)[8:] == b"{"  # a length of eight bytes, then JSON
         file.seek(0)
