@@ -1,11 +1,8 @@
 """Run cells on a Ray cluster. Each task starts its cell just as a local run does."""
 
-import os
 from collections import deque
 from collections.abc import Generator, Iterable
 from typing import Any
-
-import torch
 
 from tipi.bench import local
 from tipi.bench.cell import Cell
@@ -20,7 +17,8 @@ def execute(
     cells: Iterable[Cell], workers: int | None, address: str
 ) -> Generator[tuple[Cell, Outcome], None, None]:
     """Yield each cell's outcome as it ends. Without `workers`, fill the cluster."""
-    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    if address == "local":  # Ray would start a cluster, with ports open to the network
+        raise TipiError("--ray takes the address of a running cluster; or use --workers alone")
     try:
         import ray
     except ImportError:
@@ -28,17 +26,17 @@ def execute(
 
     waiting = deque(cells)
     running: dict[Any, Cell] = {}
-    ray.init(address, include_dashboard=False, logging_level="error")
+    gpus = int(any(cell.device == "cuda" for cell in waiting))
+    ray.init(address, logging_level="error")
     try:
-        task = ray.remote(_run_one)
+        if gpus and not ray.cluster_resources().get("GPU"):
+            raise TipiError("the Ray cluster has no GPU; add one, or use --device cpu")
+        # Cells are forked with the first GPU that their worker was given, so it is not reused.
+        task = ray.remote(num_cpus=1, num_gpus=gpus, max_calls=gpus, max_retries=RETRIES)(_run_one)
         while waiting or running:
             while waiting and (workers is None or len(running) < workers):
                 cell = waiting.popleft()
-                gpus = int(torch.device(cell.device).type == "cuda")
-                if gpus and not ray.cluster_resources().get("GPU"):
-                    raise TipiError("the Ray cluster has no GPU; add one, or use --device cpu")
-                job = task.options(num_cpus=1, num_gpus=gpus, max_retries=RETRIES).remote(cell)
-                running[job] = cell
+                running[task.remote(cell)] = cell
             [ready], _ = ray.wait(list(running))
             outcome: Outcome
             try:

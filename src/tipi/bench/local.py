@@ -15,8 +15,8 @@ from typing import cast
 from tipi.bench.cell import Cell, measure
 from tipi.bench.results import Record
 
-# Imported once, by the process that cells are forked from. Optimisers import dynamo on first use.
-PRELOAD = [__name__, "timm", "torch._dynamo"]
+# Imported once, by the process that cells are forked from. Each takes longer than a small cell.
+PRELOAD = [__name__, "timm", "sklearn.datasets", "tipi.bench.smoke"]
 
 
 @dataclass(frozen=True)

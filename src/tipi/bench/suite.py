@@ -58,6 +58,8 @@ class MethodEntry(Table):
 
     @model_validator(mode="after")
     def _name_it(self) -> Self:
+        if "method" in self.options:
+            raise ValueError("there is no option method; `name` chooses the method")
         options = [f"{key}={value}" for key, value in self.options.items()]
         self.label = self.label or " ".join([self.name, *options])
         return self

@@ -1,0 +1,21 @@
+"""A real model that needs no download, for benchmarks/smoke.toml."""
+
+from importlib.metadata import version
+
+from safetensors.torch import load_file, save_file
+
+from tipi import demo
+from tipi.files import cache_folder, replacing
+from tipi.models import Pretrained
+from tipi.models.resnets import resnet
+
+
+def model() -> Pretrained:
+    """The demo's digit classifier. It is trained only once, as every cell loads it anew."""
+    path = cache_folder() / f"digits-{version('tipi-tta')}.safetensors"
+    if not path.exists():
+        with replacing(path) as draft:
+            save_file(demo.trained_model(seed=0).state_dict(), draft)
+    module = resnet(10, "fc", blocks=(1, 1), width=16, projection=True)
+    module.load_state_dict(load_file(path))
+    return Pretrained(module, demo.PREPROCESSING)

@@ -1,0 +1,81 @@
+import base64
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from tipi.bench.report import write_report
+from tipi.bench.results import open_results
+
+VERSION_1 = Path(__file__).with_name("version-1.jsonl")
+
+
+def report(bench, accuracy):
+    """Report on made-up accuracies, in records as the first release wrote them."""
+    old = json.loads(VERSION_1.read_text())
+    entries, records = bench.plan(), {"no longer in the suite": old}
+    for entry in entries:
+        shift = entry.cell.stream.shifts[0]
+        value = accuracy(entry.method, shift.corruption, entry.cell.batch_size, entry.cell.seed)
+        if value is not None:
+            scores = {"accuracy": value / 100, "accuracy_by_shift": {str(shift): value / 100}}
+            records[entry.cell.id] = old | scores
+    write_report(bench.out, "Title", entries, records, {})
+    return [(bench.out / name).read_text() for name in ("report.md", "report.html")]
+
+
+def made_up(method, corruption, batch_size, seed):
+    return 10 * batch_size + 20 * (corruption == "contrast") + 2 * seed
+
+
+def test_version_1_results_open(tmp_path):
+    (tmp_path / "results.jsonl").write_bytes(VERSION_1.read_bytes())
+    with open_results(tmp_path) as results:
+        assert [record["images"] for record in results.records.values()] == [256]
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_the_table_averages_shifts_then_seeds(bench):
+    bench.edit("[4]", "[4, 2]\nseeds = [0, 1, 2]")
+    bench.add('[[methods]]\nname = "bn"\nbatch_sizes = [4]')
+    bench.add('[[methods]]\nname = "source"\nbatch_sizes = [4]\nseeds = [0]')
+    bench.add('[[methods]]\nname = "tent"\nseeds = [0]')
+    bench.add('[[methods]]\nname = "tent"\nseeds = [1]\nbatch_sizes = [2]')
+    markdown, page = report(bench, made_up)
+    assert (
+        "| Method | 2 | 4 | Average |\n"
+        "|---|---:|---:|---:|\n"
+        "| tipi | 32.0 ± 2.0 | 52.0 ± 2.0 | 42.0 ± 2.0 |\n"
+        "| bn | – | 52.0 ± 2.0 | – |\n"
+        "| source | – | 50.0 | 50.0 |\n"
+        "| tent | 31.0 ± 1.4 | 50.0 | 40.5 |\n"
+    ) in markdown
+    assert "contrast-5</th><td>62.0 ± 2.0</td><td>62.0 ± 2.0</td><td>60.0</td>" in page
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_a_missing_shift_is_never_averaged_over(bench):
+    bench.edit("[4]", "[2, 4]")
+    missing = "tipi", "contrast", 2, 0
+    markdown, page = report(bench, lambda *cell: None if cell == missing else made_up(*cell))
+    assert "| tipi | incomplete | 50.0 | incomplete |" in markdown
+    assert "tipi on colours (reset, contrast-5), batch 2, seed 0: not run" in page
+
+
+def test_the_page_is_offline_and_labels_stay_text(bench):
+    bench.add(r"label = '_<script>a|b</script> $\x$'")
+    markdown, page = report(bench, made_up)
+    assert r"| \_\<script\>a\|b\</script\> \$\\x\$ | 50.0 |" in markdown
+    assert "<script" not in page
+    addresses = re.findall(r'(?:src|href)="(.*?)"', page)
+    assert len(addresses) == 2
+    for address in addresses:
+        picture = base64.b64decode(address.removeprefix("data:image/svg+xml;base64,")).decode()
+        assert r"_&lt;script&gt;a|b&lt;/script&gt; $\x$</text>" in picture
+
+
+def test_a_report_with_no_results_says_so(bench):
+    markdown, page = report(bench, lambda *cell: None)
+    assert "| tipi | incomplete |" in markdown
+    assert "Cells without a result: 2" in page
