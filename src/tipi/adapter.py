@@ -190,16 +190,16 @@ class Adapter(nn.Module):
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         with self._turn():
-            super()._apply(fn, recurse)
+            super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
             state = (self._origin, self._memory)
             self._origin, self._memory = map_tensors(at_least_float32(fn), state)
         return self
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in super().__getstate__().items() if name != "_lock"}
+        return vars(self) | {"_lock": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state | {"_lock": threading.RLock()})
+        vars(self).update(state, _lock=threading.RLock())
 
     def extra_repr(self) -> str:
         return repr(self.method)

@@ -15,8 +15,8 @@ from tipi.network.statistics import Statistics
 Memory = dict[str, Tensor]
 """What a method carries between calls. Replace entries, never edit them: rollback relies on it."""
 
-# Half of a batch's momentum: the horizon that the published methods have at their smallest batch.
-_LONE_MOMENTUM = 0.5
+# A lone sample moves the running statistics this much as a batch would: a horizon of 40 samples.
+_LONE_MOMENTUM = 0.25
 
 
 @dataclass

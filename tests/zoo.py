@@ -1,0 +1,84 @@
+"""Small models and streams for the adapter's tests."""
+
+import torch
+from torch import nn
+
+import tipi
+from tipi.methods import METHODS
+
+# Settings under which each method learns visibly from an untrained model's unsure predictions.
+EAGER = {
+    "tipi": {"rate_per_sample": 0.01},
+    "tipi-eata": {"rate_per_sample": 0.01, "entropy_margin": 1.1, "cosine_margin": 1.1},
+    "tent": {"rate": 0.1},
+    "eata": {"rate": 0.1, "entropy_margin": 1.1, "cosine_margin": 1.1},
+    "sar": {"rate": 0.1, "entropy_margin": 1.1, "collapse_entropy": 0},
+    "deyo": {"rate": 0.1, "entropy_margin": 1.1, "drop_margin": 0},
+    "roid": {"rate": 0.1, "window": 4},
+    "t3a": {"supports": 3},
+}
+ALL = list(METHODS)
+LEARNERS = [name for name in ALL if name not in ("source", "bn", "t3a")]
+CLASSES = 5
+
+
+def eager(model, method, **options):
+    return tipi.adapt(model, method, **EAGER.get(method, {}) | options)
+
+
+def convnet(norm=nn.BatchNorm2d, *, outputs=CLASSES):
+    torch.manual_seed(0)
+    model = nn.Sequential(
+        nn.Conv2d(3, 8, 3, padding=1),
+        norm(8),
+        nn.ReLU(),
+        nn.Conv2d(8, 8, 3, stride=2, padding=1),
+        norm(8),
+        nn.ReLU(),
+        nn.AdaptiveMaxPool2d(1),
+        nn.Flatten(),
+        nn.Linear(8, outputs),
+    )
+    return model.eval()
+
+
+class Wrapped(nn.Module):
+    """A model whose output is `change(output, *other arguments)`."""
+
+    def __init__(self, change, model=None):
+        super().__init__()
+        self.change, self.model = change, convnet() if model is None else model
+
+    def forward(self, pixel_values, *args, **kwargs):
+        return self.change(self.model(pixel_values), *args, **kwargs)
+
+
+def images(samples=8, size=8, *, seed=0):
+    generator = torch.Generator().manual_seed(seed)
+    return torch.randn(samples, 3, size, size, generator=generator) * 1.5 + 0.5
+
+
+def stream(batches=3, samples=8):
+    return [images(samples, seed=seed) for seed in range(batches)]
+
+
+def play(adapter, batches=None):
+    return torch.cat([adapter(x) for x in (stream() if batches is None else batches)])
+
+
+def weights(module):
+    return {name: tensor.clone() for name, tensor in module.state_dict().items()}
+
+
+def changed(module, before):
+    """The names, as the user's model has them, of the tensors that differ from `before`."""
+    now = module.state_dict()
+    assert now.keys() == before.keys()
+    return {n.removeprefix("network.model.") for n in now if not torch.equal(now[n], before[n])}
+
+
+def assert_same_future(adapter, twin):
+    """Two adapters hold the same state if they go on to give the same answers."""
+    assert not changed(adapter, weights(twin))
+    future = [images(seed=100), images(1, seed=101), images(seed=102), images(seed=103)]
+    assert torch.equal(play(adapter, future), play(twin, future))
