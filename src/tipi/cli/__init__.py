@@ -4,9 +4,12 @@ import sys
 
 import typer
 
+from tipi.cli import bench, corrupt, demo, predict, train
 from tipi.errors import TipiError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for command in (demo.demo, predict.predict, bench.bench, train.train, corrupt.corrupt):
+    app.command()(command)
 
 
 @app.callback()
