@@ -62,3 +62,8 @@ def test_ray_gives_the_local_results_though_a_worker_is_killed(bench, address):
 def test_a_cluster_without_a_gpu_is_refused_and_not_waited_for(bench, address):
     with pytest.raises(TipiError, match="no GPU"):
         bench.run("--ray", address, "--device", "cuda")
+
+
+def test_no_cluster_is_started_on_the_users_behalf(bench, address):
+    with pytest.raises(TipiError, match="address of a running cluster"):
+        bench.run("--ray", "local")

@@ -1,5 +1,6 @@
 """Run cells on a Ray cluster. Each task starts its cell just as a local run does."""
 
+import logging
 from collections import deque
 from collections.abc import Generator, Iterable
 from typing import Any
@@ -27,7 +28,7 @@ def execute(
     waiting = deque(cells)
     running: dict[Any, Cell] = {}
     gpus = int(any(cell.device == "cuda" for cell in waiting))
-    ray.init(address, logging_level="error")
+    ray.init(address, logging_level=logging.ERROR)
     try:
         if gpus and not ray.cluster_resources().get("GPU"):
             raise TipiError("the Ray cluster has no GPU; add one, or use --device cpu")

@@ -4,6 +4,7 @@ import base64
 import io
 from collections.abc import Iterator
 from itertools import cycle
+from typing import Any
 
 import matplotlib as mpl
 import numpy as np
@@ -15,10 +16,7 @@ from matplotlib.ticker import LogLocator, StrMethodFormatter
 from tipi.bench import summary
 from tipi.bench.summary import Metric, Section
 
-Style = dict[str, str]
-_COLUMNS = 3
-# Labels are users' text, never formulas; a fixed salt makes the same results give the same page.
-_SETTINGS = {"text.parse_math": False, "svg.hashsalt": "tipi", "svg.fonttype": "none"}
+Style = dict[str, Any]
 
 
 def styles(sections: list[Section]) -> dict[str, Style]:
@@ -28,7 +26,7 @@ def styles(sections: list[Section]) -> dict[str, Style]:
     for section in sections:
         for method in section.groups:
             if method not in found:
-                colour, marker = ("0.35", "_") if method in section.unadapted else next(looks)
+                colour, marker = ("0.35", "x") if method in section.unadapted else next(looks)
                 line = "--" if method in section.unadapted else "-"
                 found[method] = {"color": colour, "marker": marker, "linestyle": line}
     return found
@@ -39,7 +37,8 @@ def draw(section: Section, styles: dict[str, Style]) -> dict[str, str]:
     if not any(group.runs for groups in section.groups.values() for group in groups.values()):
         return {}
     styles = {method: styles[method] for method in section.groups}
-    with mpl.rc_context(_SETTINGS):
+    # Labels are users' text, never formulas. A fixed salt gives the same page for the same results.
+    with mpl.rc_context({"text.parse_math": False, "svg.hashsalt": "tipi", "svg.fonttype": "none"}):
         return {
             "Accuracy and calibration against batch size, and accuracy against cost": _embed(
                 _overview(section, styles), styles
@@ -49,7 +48,7 @@ def draw(section: Section, styles: dict[str, Style]) -> dict[str, str]:
 
 
 def _panels(count: int) -> tuple[Figure, Iterator[Axes]]:
-    columns = min(count, _COLUMNS)
+    columns = 2 if count == 4 else min(count, 3)
     rows = -(-count // columns)
     figure = Figure(figsize=(11, 3.2 * rows + 0.6), layout="constrained")
     return figure, (figure.add_subplot(rows, columns, index + 1) for index in range(count))

@@ -30,7 +30,7 @@ def costs(section: Section) -> list[Table]:
     return [
         by_batch_size(section, "Calibration error (%) by batch size", summary.CALIBRATION),
         by_batch_size(section, "Time per image (ms) by batch size", summary.MILLISECONDS, 2),
-        by_batch_size(section, "Peak memory (MB) by batch size", summary.megabytes, 0),
+        by_batch_size(section, "Peak memory on any shift (MB) by batch size", summary.megabytes, 0),
     ]
 
 
