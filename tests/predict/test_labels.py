@@ -38,6 +38,13 @@ def test_folders_tell_equal_names_apart(tmp_path):
         read(tmp_path, "1.png,0\n", ["a/1.png", "b/1.png"])
 
 
+def test_a_table_for_another_split_labels_nothing(tmp_path):
+    with pytest.raises(TipiError, match="none of the images"):
+        read(tmp_path, "train/1.png,0\n", ["val/1.png"])
+    assert read(tmp_path, "validation/1.png,0\n", ["val/1.png"]) == ["0"]
+    assert read(tmp_path, "val/1.png,0\n", ["noisy/1.png"]) == ["0"]
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [

@@ -12,10 +12,8 @@ from tipi.data import fingerprints
 from tipi.data.arrays import read_arrays
 from tipi.data.dataset import Dataset, Pixels
 from tipi.data.images import list_images, read_image
-from tipi.data.labels import _plain, class_indices, labels_for
+from tipi.data.labels import SPLITS, class_indices, labels_for, plain_label
 from tipi.errors import TipiError
-
-_SPLITS = ("train", "training", "val", "valid", "validation", "test", "testing")
 
 
 @dataclass(frozen=True)
@@ -41,14 +39,14 @@ def from_folder(folder: Path) -> Dataset:
     if missing := [file for file, label in zip(files, found, strict=True) if label is None]:
         raise TipiError(f"{missing[0]} has no label ({len(missing)} in all have none); {remedy}")
     text = [label for label in found if label is not None]
-    if all(label.casefold() in _SPLITS for label in set(text)):
+    if all(label.casefold() in SPLITS for label in set(text)):
         raise TipiError(f"{folder} holds splits, not classes; give one of them: {folder / text[0]}")
     labels, classes = _numbered(text)
     return Dataset(ImageFiles(files), labels, fingerprints.of_files(files, text), classes)
 
 
 def _numbered(text: Sequence[str]) -> tuple[NDArray[np.int64], tuple[str, ...] | None]:
-    meanings = {label: _plain(label) for label in sorted(set(text))}
+    meanings = {label: plain_label(label) for label in sorted(set(text))}
     if all(re.fullmatch(r"[0-9]{1,9}", meaning) for meaning in meanings.values()):
         return class_indices(text, None), None
     # A class that is spelt two ways, as `Cat` and `cat`, goes by the first.

@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 from tipi.data.label_table import read_label_table
 from tipi.errors import TipiError
 
+SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
+
 _Parts = tuple[str, ...]
 
 
@@ -42,7 +44,7 @@ def class_indices(
     """Match labels to a model's class names, their synonyms, its WordNet ids or its indices."""
     names = names or ()
     known = _classes_by_name(names, ids)
-    texts = {label: _plain(label) for label in dict.fromkeys(raw)}
+    texts = {label: plain_label(label) for label in dict.fromkeys(raw)}
     # Classes may be named "1", "2", "3". Numbers are all names or all indices, never a mixture.
     numbers = {text for text in texts.values() if re.fullmatch(r"[0-9]{1,9}", text)}
     if not numbers <= known.keys():
@@ -60,20 +62,20 @@ def class_indices(
 
 def any_is_class(raw: Iterable[str], names: Sequence[str], ids: Sequence[str] | None) -> bool:
     known = _classes_by_name(names, ids).keys() | map(str, range(len(names)))
-    return any(_plain(label) in known for label in raw)
+    return any(plain_label(label) in known for label in raw)
 
 
 def _classes_by_name(names: Sequence[str], ids: Sequence[str] | None) -> defaultdict[str, set[int]]:
     """A class's whole name wins over another's synonym."""
     whole, synonyms = defaultdict(set), defaultdict(set)
     for index, name in (*enumerate(names), *enumerate(ids or ())):
-        whole[_plain(name)].add(index)
+        whole[plain_label(name)].add(index)
         for synonym in name.split(","):
-            synonyms[_plain(synonym)].add(index)
+            synonyms[plain_label(synonym)].add(index)
     return synonyms | whole
 
 
-def _plain(label: str) -> str:
+def plain_label(label: str) -> str:
     """A label without the differences that saving or typing it brings: `3.0`, `Great_Dane`."""
     text = " ".join(_folded(label).replace("_", " ").split())
     if re.fullmatch(r"[0-9](\.[0-9]+)?e\+0[0-8]", text):  # As numpy.savetxt writes numbers.
@@ -105,7 +107,7 @@ def _from_table(files: Sequence[Path], root: Path, csv_path: Path) -> list[str |
                 f"{files[found[-1]]}; write its folder too"
             )
         for index in found:
-            if _plain(labels[index] or row.label) != _plain(row.label):
+            if plain_label(labels[index] or row.label) != plain_label(row.label):
                 raise TipiError(
                     f"{csv_path}, line {row.line}: {files[index]} is labelled both "
                     f"{labels[index]!r} and {row.label!r}; keep one row"
@@ -127,10 +129,21 @@ def _find(names: Sequence[str], files: Sequence[Path]) -> list[list[int]]:
             for name in (file.name, file.stem):
                 endings.setdefault((*folders[start:], _folded(name)), []).append(index)
     wanted = [_parts(name) for name in names]
-    # A table made elsewhere has other leading folders. They are dropped from all rows alike, so
-    # that a row for train/1.png never labels val/1.png while rows for val/ exist.
+    splits = [_split(_parts(str(file.absolute()))) for file in files]
+
+    def fitting(parts: _Parts, dropped: int) -> list[int]:
+        """A row for train/1.png never labels val/1.png."""
+        found, split = endings.get(parts[dropped:] or parts[-1:], []), _split(parts)
+        return [index for index in found if not split or splits[index] in (split, None)]
+
+    # A table made elsewhere has other leading folders. They are dropped from all rows alike.
     for dropped in range(max(map(len, wanted), default=0)):
-        found = [endings.get(parts[dropped:] or parts[-1:], []) for parts in wanted]
+        found = [fitting(parts, dropped) for parts in wanted]
         if any(found):
             return found
     return [[] for _ in names]
+
+
+def _split(parts: _Parts) -> str | None:
+    """The innermost folder that names a split, by a prefix that its spellings share."""
+    return next((part[:3] for part in reversed(parts[:-1]) if part in SPLITS), None)
