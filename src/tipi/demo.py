@@ -53,10 +53,14 @@ def compare(*, seed: int, batch_size: int) -> dict[str, Hits]:
     return results
 
 
-def trained_model(seed: int) -> nn.Module:
+def untrained_model(seed: int) -> nn.Module:
     with torch.random.fork_rng([]):
         torch.manual_seed(seed)
-        model = resnet(10, "fc", blocks=(1, 1), width=16, projection=True)
+        return resnet(10, "fc", blocks=(1, 1), width=16, projection=True)
+
+
+def trained_model(seed: int) -> nn.Module:
+    model = untrained_model(seed)
     settings = Training(epochs=12, batch_size=32, rate=0.01, held_out=0, seed=seed)
     train(model, open_dataset("digits", split="train"), PREPROCESSING, settings)
     return model

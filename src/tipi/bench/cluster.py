@@ -23,7 +23,7 @@ def execute(
     try:
         import ray
     except ImportError:
-        raise TipiError("--ray needs Ray; pip install 'tipi-tta[ray]'") from None
+        raise TipiError("--ray needs Ray; pip install ray") from None
 
     waiting = deque(cells)
     running: dict[Any, Cell] = {}

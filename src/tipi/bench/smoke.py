@@ -7,7 +7,6 @@ from safetensors.torch import load_file, save_file
 from tipi import demo
 from tipi.files import cache_folder, replacing
 from tipi.models import Pretrained
-from tipi.models.resnets import resnet
 
 
 def model() -> Pretrained:
@@ -16,6 +15,6 @@ def model() -> Pretrained:
     if not path.exists():
         with replacing(path) as draft:
             save_file(demo.trained_model(seed=0).state_dict(), draft)
-    module = resnet(10, "fc", blocks=(1, 1), width=16, projection=True)
+    module = demo.untrained_model(seed=0)
     module.load_state_dict(load_file(path))
     return Pretrained(module, demo.PREPROCESSING)

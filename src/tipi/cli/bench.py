@@ -33,7 +33,7 @@ def bench(
     from tipi.bench.report import write_report
     from tipi.bench.results import open_results
     from tipi.bench.suite import load_suite
-    from tipi.prediction.predictor import usable_device
+    from tipi.devices import usable_device
 
     execute: runner.Executor
     if ray:

@@ -62,10 +62,11 @@ def predict(
 
     # Importing torch takes seconds, which the mistakes above should not wait for.
     from tipi import methods
+    from tipi.devices import usable_device
     from tipi.models import load_model
     from tipi.prediction.batches import batches
     from tipi.prediction.feeds import plan
-    from tipi.prediction.predictor import Predictor, usable_device
+    from tipi.prediction.predictor import Predictor
 
     settings = methods.configure(method or methods.DEFAULT, preset)
     target = usable_device(device)

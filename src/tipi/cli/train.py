@@ -47,10 +47,10 @@ def train(
     from tipi import models
     from tipi.data.datasets import open_dataset
     from tipi.data.official import OFFICIAL
+    from tipi.devices import usable_device
     from tipi.models import folder
     from tipi.models.starting_point import from_scratch, starting_point
     from tipi.models.training import Epoch
-    from tipi.prediction.predictor import usable_device
 
     if rate is None:
         rate = SCRATCH_RATE if from_scratch(model, weights) else FINE_TUNING_RATE
