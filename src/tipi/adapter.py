@@ -1,12 +1,12 @@
 """The one stateful wrapper: input checks, the lock, rollback and status."""
 
 import copy
-import math
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import Any, Self
 
 import torch
@@ -16,11 +16,13 @@ from tipi.errors import TipiError
 from tipi.methods import DEFAULT, Method, Step, configure
 from tipi.methods.step import Memory
 from tipi.network.call import Call
+from tipi.network.copying import loose_tensors
 from tipi.network.network import Network, at_least_float32
 from tipi.network.normalization import PerChannel
 from tipi.network.outputs import Task
-from tipi.network.statistics import RUNNING, drift
-from tipi.network.trees import map_rows, map_tensors, tensors_in
+from tipi.network.rows import answer_rows, answerable_rows, finite_rows
+from tipi.network.statistics import drift
+from tipi.network.trees import map_tensors, tensors_in
 from tipi.status import Status
 
 
@@ -51,6 +53,8 @@ def adapt(
         options: Settings of the method, which override the preset's.
     """
     method = configure(method, preset, **options)
+    if not isinstance(seed, Integral):
+        raise TipiError(f"seed must be a whole number, not {seed!r}")
     with _own_autograd():
         network = Network(
             model, parameters=method.learns, task=task, normalization=normalization, output=output
@@ -89,8 +93,9 @@ class Adapter(nn.Module):
             call = self.network.admit(Call.of(args, kwargs))
             before = self._snapshot()
             try:
-                output, bad = self._answer(call, lambda good: self._learn(good, before))
-                self._count(samples=len(call), skipped={"non-finite input": bad})
+                good = finite_rows(call.x)
+                output = answer_rows(self.network, call, good, lambda c: self._learn(c, before))
+                self._count(samples=len(call), skipped={"non-finite input": int((~good).sum())})
             except BaseException:
                 self._restore(before)
                 raise
@@ -99,11 +104,12 @@ class Adapter(nn.Module):
     def predict(self, *args: Any, **kwargs: Any) -> Any:
         """Predict only. No state changes."""
         with self._turn():
-            return self._answer(self.network.admit(Call.of(args, kwargs)), self._predict)[0]
+            call = self.network.admit(Call.of(args, kwargs))
+            return answer_rows(self.network, call, finite_rows(call.x), self._predict)
 
     def status(self) -> Status:
         with self._lock:
-            moved = drift(self._origin.tensors, self.network.state())
+            moved = drift(self._origin.tensors, self.network.statistics())
             follows = self.method.statistics.momentum > 0
             return replace(copy.deepcopy(self._status), drift=moved if follows else None)
 
@@ -119,45 +125,38 @@ class Adapter(nn.Module):
             for weight in self.network.frozen():
                 # A new parameter over the same storage, so that `.to()` moves one adapter only.
                 shared[id(weight)] = nn.Parameter(weight.detach(), requires_grad=False)
+            shared |= {id(tensor): tensor.detach().clone() for tensor in loose_tensors(self)}
             return copy.deepcopy(self, shared)
 
-    def _answer(self, call: Call, respond: Callable[[Call], Any]) -> tuple[Any, int]:
-        """Let `respond` answer the finite rows, and fill the others, also counted, with NaN."""
-        good = call.x.isfinite().unsqueeze(-1).flatten(1).all(1)
-        rows = int(good.sum())
-        if rows == len(call) > 0:
-            output = respond(call)
-        else:
-            some = respond(call.map_rows(lambda t: t[good])) if rows else self._blank(call)
-            output = map_rows(lambda t: _spread(t.detach(), good), some, rows=rows)
-        dtype = self.network.dtype
-        output = map_tensors(lambda t: t.detach().to(dtype) if t.is_floating_point() else t, output)
-        return output, len(call) - rows
-
-    @torch.no_grad()
-    def _blank(self, call: Call) -> Any:
-        """An output with no rows. Many models cannot be called on an empty batch."""
-        zeros = call.map_rows(lambda t: t.new_zeros(2, *t.shape[1:]))
-        return map_rows(lambda t: t[:0], self.network(zeros, RUNNING).output, rows=2)
-
-    @torch.no_grad()
     def _predict(self, call: Call) -> Any:
-        return self.method.predict(self._step(call, learning=False)).output
+        with self.network.untouched():
+            return self.method.predict(self._step(call, learning=False)).output
 
     def _learn(self, call: Call, before: State) -> Any:
         step = self._step(call, learning=True)
         output = self.method.adapt(step).output
-        changed = [t for name, t in step.memory.items() if t is not self._memory.get(name)]
-        if not self.network.vector([*self.network.state().values(), *changed]).isfinite().all():
-            self._restore(before)
-            self._count(skipped={"non-finite update": len(call)})
-            return self._predict(call)
+        remembered = [t for name, t in step.memory.items() if t is not self._memory.get(name)]
+        learned = [self.network.weights(), *self.network.statistics().values(), *remembered]
+        if not self.network.vector(learned).isfinite().all():
+            return self._recover(call, before)
 
         self._memory = step.memory
         self._count(batches=1, updates=step.updates, skipped=step.skipped)
         period = self.method.reset_every
         if period and self._status.batches % period == 0:
             self._restore(replace(self._origin, status=self._status))
+        return output
+
+    def _recover(self, call: Call, before: State) -> Any:
+        """Undo a non-finite step, and take it again without the samples that are to blame."""
+        self._restore(before)
+        good = answerable_rows(self.network, call)
+        if good.all():
+            output, left_out = self._predict(call), len(call)
+        else:
+            output = answer_rows(self.network, call, good, lambda c: self._learn(c, before))
+            left_out = int((~good).sum())
+        self._count(skipped={"non-finite update": left_out})
         return output
 
     def _step(self, call: Call, *, learning: bool) -> Step:
@@ -176,8 +175,7 @@ class Adapter(nn.Module):
         self._status = replace(self._status, skipped=reasons, **totals)
 
     def _snapshot(self) -> State:
-        tensors = {name: tensor.clone() for name, tensor in self.network.state().items()}
-        return State(tensors, self._memory, self._status)
+        return State(self.network.snapshot(), self._memory, self._status)
 
     def _restore(self, state: State) -> None:
         self.network.restore(state.tensors)
@@ -216,18 +214,12 @@ def _own_autograd() -> Iterator[None]:
         yield
 
 
-def _spread(values: Tensor, rows: Tensor) -> Tensor:
-    """Put `values` in the given rows of a tensor of NaN, or of -1 for whole numbers."""
-    fill = math.nan if values.is_floating_point() else -1 if values.is_signed() else 0
-    spread = values.new_full((len(rows), *values.shape[1:]), fill)
-    spread[rows] = values
-    return spread
-
-
 def _inputs(data: Iterable[Any]) -> Iterator[Tensor]:
     """The input batches of a data loader or of one large tensor, without their labels."""
     for batch in data.split(64) if isinstance(data, Tensor) else data:
-        tensors = tensors_in(batch)
+        tensors = tensors_in(
+            batch.get("pixel_values", batch) if isinstance(batch, Mapping) else batch
+        )
         if not tensors or not tensors[0].isfinite().all():
             raise TipiError(
                 "source_data must yield batches of finite tensors, as a DataLoader does"

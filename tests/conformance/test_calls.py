@@ -180,6 +180,19 @@ def test_non_finite_rows_are_left_out(method, bad, pixel):
     assert_same_future(adapter, twin)
 
 
+def test_a_nan_that_the_model_makes_spoils_only_its_own_row(method):
+    model = nn.Sequential(
+        Wrapped(lambda x: x / x.std((1, 2, 3), keepdim=True), nn.Identity()), convnet()
+    )
+    adapter, twin = twins(method, model)
+    x = images(seed=5)
+    x[0] = 0  # a black frame
+    output = adapter(x)
+    assert output[0].isnan().all()
+    torch.testing.assert_close(output[1:], twin(x[1:]))
+    torch.testing.assert_close(play(adapter), play(twin))
+
+
 @pytest.mark.parametrize("samples", [1, 4])
 @pytest.mark.parametrize("value", [1e20, 3e38])
 def test_an_overflow_leaves_later_answers_finite(method, samples, value):
@@ -308,9 +321,9 @@ def test_other_arguments_pass_through(method):
     def add(logits, offset, *, sign):
         return logits.add_(sign * offset)
 
-    adapter, twin = twins(method)
-    wrapped = eager(Wrapped(add), method)
+    wrapped, twin = eager(Wrapped(add), method), eager(convnet(), method)
     for x in stream():
+        twin(x)
         wrapped(pixel_values=x, offset=torch.zeros(8, 1), sign=1)
 
     x, offset = images(seed=4), torch.zeros(8, 1)

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import re
+import types
 
 import pytest
 import timm
@@ -11,6 +12,7 @@ import torchvision
 import transformers
 from timm.layers import BatchNormAct2d, FrozenBatchNormAct2d, LayerNorm2d, RmsNorm2d
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 from torchvision.ops import FrozenBatchNorm2d
 from zoo import (
     ALL,
@@ -149,6 +151,7 @@ OUTPUTS = {
     "loss first": (lambda z: (z.mean(), z), lambda out: out[1]),
     "namedtuple": (lambda z: Pair(z, None), lambda out: out.scores),
     "dict": (lambda z: {"aux": -z, "logits": z}, lambda out: out["logits"]),
+    "object": (lambda z: types.SimpleNamespace(logits=z), lambda out: out.logits),
     "dataclass": (lambda z: Record(-z, z), lambda out: out.logits),
     "ModelOutput": (
         lambda z: transformers.modeling_outputs.ImageClassifierOutput(logits=z),
@@ -170,12 +173,13 @@ def test_containers_come_back_in_their_own_type(method, kind):
         torch.testing.assert_close(unwrap(output), plain(x), equal_nan=True)
 
 
-def test_ambiguous_output_names_the_remedy_which_works():
-    model = Wrapped(lambda z: {"colour": z[:, :2], "shape": z[:, 2:]})
+@pytest.mark.parametrize("width", [3, CLASSES])
+def test_ambiguous_output_names_the_remedy_which_works(width):
+    model = Wrapped(lambda z: {"colour": -z[:, :width], "shape": z[:, :width]})
     with pytest.raises(tipi.TipiError, match="output="):
         tipi.adapt(model)(images())
     adapter = tipi.adapt(model, output=lambda out: out["shape"])
-    assert adapter(images())["shape"].shape == (8, 3)
+    assert adapter(images())["shape"].shape == (8, width)
     assert adapter.status().updates == 1
 
 
@@ -239,10 +243,13 @@ def test_a_sigmoid_gets_no_second_sigmoid_and_no_softmax(method):
 
 
 @pytest.mark.parametrize("method", ["tent", "tipi"])
-def test_token_logits_have_their_classes_last(method):
-    trunk = nn.Sequential(*convnet()[:6], nn.Flatten(2), ChannelsLast(nn.Linear(8, CLASSES)))
-    tokens = play(eager(Wrapped(lambda z: z.mT, trunk), method))
-    torch.testing.assert_close(tokens.mT, play(eager(trunk, method)))
+@pytest.mark.parametrize("tokens", [4, CLASSES])
+def test_token_logits_have_their_classes_last(method, tokens):
+    trunk = nn.Sequential(*convnet()[:6], nn.Flatten(2), nn.AdaptiveAvgPool1d(tokens))
+    linear, convolution = nn.Linear(8, CLASSES), nn.Conv1d(8, CLASSES, 1)
+    convolution.weight.data, convolution.bias = linear.weight.data[..., None], linear.bias
+    last = play(eager(nn.Sequential(Wrapped(lambda z: z.mT, trunk), linear), method))
+    torch.testing.assert_close(last.mT, play(eager(nn.Sequential(trunk, convolution), method)))
 
 
 @every_method
@@ -252,13 +259,20 @@ def test_dropout_and_stochastic_depth_are_off(method):
     assert torch.equal(play(eager(noisy.train(), method)), play(eager(convnet(), method)))
 
 
+def compiled_forward(model):
+    model.forward = torch.compile(model.forward)
+    return model
+
+
 def compiled_inside(model):
     model[1] = torch.compile(model[1])
     return model
 
 
 @every_method
-@pytest.mark.parametrize("wrap", [nn.DataParallel, torch.compile, compiled_inside])
+@pytest.mark.parametrize(
+    "wrap", [nn.DataParallel, torch.compile, compiled_inside, compiled_forward]
+)
 def test_wrappers(method, wrap):
     assert torch.equal(play(eager(wrap(convnet()), method)), play(eager(convnet(), method)))
 
@@ -296,6 +310,91 @@ def test_a_model_that_changes_its_input_in_place(method):
     x = images()
     assert torch.equal(eager(model(True), method)(x), eager(model(False), method)(x))
     assert torch.equal(x, images())
+
+
+class Called(nn.Module):
+    """A layer that is called as `how(layer, x)`."""
+
+    def __init__(self, how, layer):
+        super().__init__()
+        self.how, self.layer = how, layer
+
+    def forward(self, x):
+        self.last = self.how(self.layer, x)  # as models that expose their features do
+        return self.last
+
+
+CALLS = {
+    "checkpointed": lambda layer, x: checkpoint(layer, x, use_reentrant=False),
+    "by keyword": lambda layer, x: layer(input=x),
+    "through a view": lambda layer, x: layer(x.view(len(x), -1).view(x.shape)),
+}
+
+
+@every_method
+@pytest.mark.parametrize("how", CALLS)
+def test_ways_to_call_a_norm_layer(method, how):
+    batches = [*stream(), images(1), images()]
+    adapter = eager(convnet(lambda c: Called(CALLS[how], nn.BatchNorm2d(c))), method)
+    plain = eager(convnet(), method)
+    torch.testing.assert_close(play(adapter, batches), play(plain, batches))
+    assert adapter.status() == plain.status()
+    torch.testing.assert_close(play(adapter.fork()), play(plain))
+
+
+@every_method
+def test_a_model_that_squeezes_its_output(method):
+    batches = [images(2), images(2, seed=1), images(1)]
+    batches[1][0] = torch.nan
+    answers = play(eager(Wrapped(torch.squeeze), method), batches)
+    torch.testing.assert_close(answers, play(eager(convnet(), method), batches), equal_nan=True)
+
+
+@every_method
+def test_buffers_that_the_model_changes_are_state_too(method):
+    model = convnet()
+    model[2] = torch.ao.quantization.FakeQuantize()
+    adapter = eager(model, method)
+    fresh = weights(adapter)
+    adapter.predict(50 * images())
+    adapter(images(0))
+    assert not changed(adapter, fresh)
+    play(adapter)
+    assert "2.scale" in changed(adapter, fresh)
+    adapter.reset()
+    assert not changed(adapter, fresh)
+
+
+@every_learner
+def test_a_model_that_blocks_its_gradient_is_refused(method):
+    with pytest.raises(tipi.TipiError, match="no gradient reaches"):
+        eager(Wrapped(torch.Tensor.detach), method)(images())
+
+
+def test_a_replaced_forward_is_refused_and_the_remedy_works():
+    model = convnet()
+    model.forward = lambda x: nn.Sequential.forward(model, x)
+    with pytest.raises(tipi.TipiError, match="MethodType"):
+        tipi.adapt(model)
+    model.forward = types.MethodType(nn.Sequential.forward, model)
+    assert "1.weight" in adapted(model, "tipi")
+
+
+def test_a_tied_head_is_no_part_of_the_features():
+    model = nn.Sequential(nn.EmbeddingBag(9, 8), nn.LayerNorm(8), nn.Linear(8, 9))
+    model[2].weight = model[0].weight
+    moved = adapted(model, "tent", [torch.arange(8).view(2, 4)], parameters="features")
+    assert moved == {"1.weight", "1.bias"}
+
+
+def test_a_slice_of_the_logits_cannot_be_rewritten():
+    with pytest.raises(tipi.TipiError, match="whole tensor"):
+        tipi.adapt(convnet(), "roid", output=lambda z: z[:, :3])(images())
+
+
+def test_a_transformation_keeps_the_layout_that_view_relies_on():
+    model = nn.Sequential(Called(CALLS["through a view"], nn.Identity()), *convnet())
+    assert "2.weight" in adapted(model, "tipi", transformations=lambda x: x.transpose(2, 3))
 
 
 @pytest.mark.filterwarnings("ignore:.*weight_norm.*deprecated")

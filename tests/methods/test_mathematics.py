@@ -23,7 +23,7 @@ def random(*shape, seed=0):
 
 
 def read(scores, task="classification"):
-    return Prediction(scores, Reader(task, None))
+    return Prediction(scores, Reader(task))
 
 
 @pytest.mark.parametrize(

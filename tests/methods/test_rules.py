@@ -149,7 +149,7 @@ def test_eata_with_its_fisher_term(model, method):
         options |= {"rate": 0.12}
     else:
         options |= {"rate_per_sample": 0.01, "transformations": lambda x: x.flip(3)}
-    loader = [(x, torch.zeros(6)) for x in clean]
+    loader = [(clean[0], torch.zeros(6)), {"labels": torch.zeros(6), "pixel_values": clean[1]}]
     adapter = tipi.adapt(model, method, source_data=loader, **options)
     assert_follows(adapter, rule)
     assert set(adapter.status().skipped) == {"uncertain", "redundant"}

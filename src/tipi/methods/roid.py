@@ -61,7 +61,9 @@ class Roid(Learner):
         with torch.no_grad():
             recent = step.memory.get("recent", torch.full_like(p[0], 1 / p.shape[1]))
             diversity = _stretch(1 - functional.cosine_similarity(p, recent[None]))
-            kept = step.keep(step.everything, diversity >= diversity.mean(), otherwise="redundant")
+            kept = step.keep(
+                step.everything, ~(diversity < diversity.mean()), otherwise="redundant"
+            )
             weights = (diversity * _stretch(-entropy(prediction)) / self.temperature).exp()
             step.memory["recent"] = recent.lerp(p.mean(0), 0.1)
 

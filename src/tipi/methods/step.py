@@ -7,6 +7,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from tipi.errors import TipiError
 from tipi.network.call import Call
 from tipi.network.network import Network
 from tipi.network.outputs import Prediction
@@ -47,9 +48,18 @@ class Step:
             statistics = Statistics(share=0.0, momentum=statistics.momentum * _LONE_MOMENTUM)
         if not self.moves_statistics:
             statistics = replace(statistics, momentum=0.0)
-        for parameter in self.network.learning:
+        learning = self.network.learning
+        for parameter in learning:
             parameter.requires_grad_()
-        return self.network.forward(call if x is None else replace(call, x=x), statistics)
+        if x is not None:  # a model that calls `.view` relies on the layout that it is given
+            call = replace(call, x=x.contiguous() if self.x.is_contiguous() else x)
+        prediction = self.network.forward(call, statistics)
+        if torch.is_grad_enabled() and learning and not prediction.scores.requires_grad:
+            raise TipiError(
+                "no gradient reaches the parameters that learn; remove no_grad, detach or "
+                "reentrant checkpointing from the model, or name later layers with parameters="
+            )
+        return prediction
 
     def gradient(self, loss: Tensor) -> Tensor:
         """The gradient with respect to the learning parameters, as one vector."""

@@ -31,7 +31,7 @@ class T3a(Method):
     @torch.no_grad()
     def start(self, network: Network, source: Iterable[Step] | None) -> Memory:
         head: Any = find_head(network.model)
-        return _entries(head.weight, Prediction(head(head.weight), Reader("classification", None)))
+        return _entries(head.weight, Prediction(head(head.weight), Reader("classification")))
 
     def predict(self, step: Step) -> Prediction:
         return _classify(*self._features(step), step.memory)

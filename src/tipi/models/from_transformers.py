@@ -66,9 +66,7 @@ def _open(auto_class: str, name: str, **options: bool) -> Any:
     try:
         import transformers
     except ImportError as error:
-        raise TipiError(
-            f"{name} is a transformers model; pip install transformers"
-        ) from error
+        raise TipiError(f"{name} is a transformers model; pip install transformers") from error
     verbosity = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity_error()  # its table of misfits would repeat our error
     try:

@@ -1,6 +1,9 @@
 """A private copy of the user's model, repaired so that it can adapt."""
 
 import copy
+import inspect
+from collections.abc import Iterator
+from types import FunctionType
 
 import torch
 from torch import Tensor, nn
@@ -24,11 +27,8 @@ def adaptable_copy(model: nn.Module) -> nn.Module:
     copies: dict[int, Tensor] = {}
     for parameter in model.parameters():
         copies[id(parameter)] = nn.Parameter(_widened(parameter), requires_grad=False)
-    for layer in model.modules():
-        # Plain attributes too: deepcopy refuses one with a gradient history, as weight_norm's.
-        for value in (*layer.buffers(recurse=False), *vars(layer).values()):
-            if isinstance(value, Tensor):
-                copies[id(value)] = _widened(value)
+    for tensor in (*model.buffers(), *loose_tensors(model)):
+        copies[id(tensor)] = _widened(tensor)
 
     model = _unwrapped(copy.deepcopy(model, copies))
     for layer in filter(has_statistics, model.modules()):
@@ -37,6 +37,12 @@ def adaptable_copy(model: nn.Module) -> nn.Module:
                 setattr(layer, name, nn.Parameter(buffer, requires_grad=False))
     model.eval()
     return model
+
+
+def loose_tensors(model: nn.Module) -> Iterator[Tensor]:
+    """Plain attributes, such as weight_norm's. deepcopy refuses those with a gradient history."""
+    values = (value for layer in model.modules() for value in vars(layer).values())
+    return (value for value in values if isinstance(value, Tensor))
 
 
 def _widened(tensor: Tensor) -> Tensor:
@@ -50,6 +56,15 @@ def _unwrapped(model: nn.Module) -> nn.Module:
     children = dict(model.named_children())
     if "_orig_mod" in children:
         return _unwrapped(children["_orig_mod"])
+    if isinstance(patch := vars(model).get("forward"), FunctionType):
+        # deepcopy shares functions, so this one would run the caller's own layers.
+        inner = getattr(inspect.unwrap(patch, stop=inspect.ismethod), "__func__", None)
+        if inner is not type(model).forward or not hasattr(patch, "_torchdynamo_orig_callable"):
+            raise TipiError(
+                f"{type(model).__name__}.forward was replaced by a function, which cannot be "
+                "copied; define it in a subclass, or bind it with types.MethodType"
+            )
+        del model.forward
     for name, child in children.items():
         setattr(model, name, _unwrapped(child))
     return model

@@ -42,14 +42,16 @@ def find_head(model: nn.Module) -> nn.Module | None:
 def choose_parameters(model: nn.Module, choice: str | Sequence[str]) -> list[str]:
     """Name the parameters meant by "norm", "shallow-norm", "features", or glob patterns."""
     parameters = dict(model.named_parameters())
-    owners = {name: model.get_submodule(name.rpartition(".")[0]) for name in parameters}
     if choice in ("norm", "shallow-norm"):
-        names = [name for name, owner in owners.items() if is_norm(owner)]
+        names = [
+            name for name in parameters if is_norm(model.get_submodule(name.rpartition(".")[0]))
+        ]
         shallow = [name for name in names if not _DEEP.search(name)]
         return shallow if choice == "shallow-norm" and shallow else names
     if choice == "features":
         head = find_head(model)
-        return [name for name, owner in owners.items() if owner is not head]
+        frozen = set(head.parameters() if head else ())  # by identity: a head may be tied
+        return [name for name, parameter in parameters.items() if parameter not in frozen]
     patterns = [choice] if isinstance(choice, str) else choice
     if unmatched := [p for p in patterns if not any(fnmatchcase(name, p) for name in parameters)]:
         raise TipiError(

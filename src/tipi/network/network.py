@@ -1,17 +1,21 @@
 """The model as methods see it: a vector of learning weights, and passes with chosen statistics."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
+from tipi.errors import TipiError
 from tipi.network.call import Call
 from tipi.network.copying import HALVES, adaptable_copy
 from tipi.network.layers import choose_parameters, find_head, has_statistics
 from tipi.network.normalization import Normalization, PerChannel
 from tipi.network.outputs import Prediction, Reader, Task
 from tipi.network.statistics import Statistics, Steering
+
+Owners = dict[str, tuple[nn.Module, str]]
 
 
 class Network(nn.Module):
@@ -25,12 +29,14 @@ class Network(nn.Module):
         output: Callable[[Any], Tensor] | None,
     ) -> None:
         super().__init__()
+        if not (output is None or callable(output)):
+            raise TipiError(f"output is {output!r}; give a function, such as lambda out: out[0]")
         self.model = adaptable_copy(model)
         self.dtype = _example(model).dtype
         """The type of the outputs. The weights may be wider."""
         head: Any = find_head(self.model)
         width = head and getattr(head, "out_features", getattr(head, "out_channels", None))
-        self.reader = Reader(task, width, output)
+        self.reader = Reader(task, width, isinstance(head, nn.Linear), output)
         self.normalization = (
             Normalization.carried_by(self.model)
             if normalization is None
@@ -41,22 +47,28 @@ class Network(nn.Module):
         moving = []
         for path, layer in self.model.named_modules():
             if has_statistics(layer):
-                layer.register_forward_pre_hook(self._steering)
-                moving += [name for name, _ in layer.named_buffers(path, recurse=False)]
+                layer.register_forward_pre_hook(self._steering, with_kwargs=True)
+                moving += [f"{path}.running_{moment}".lstrip(".") for moment in ("mean", "var")]
         self.has_statistics = bool(moving)
 
-        # The state is declared here: these tensors, and no others, change as the model adapts.
+        # The state is declared here: the learning parameters, and all of the buffers.
         # They are kept by owner, since `.to()` may replace the tensors themselves.
         self._learning = self._owners(choose_parameters(self.model, parameters))
-        self._changing = self._learning | self._owners(moving)
+        self._statistics = self._owners(moving)
+        self._kept = self._owners([name for name, _ in self.model.named_buffers()])
 
-    def _owners(self, names: list[str]) -> dict[str, tuple[nn.Module, str]]:
+    def _owners(self, names: list[str]) -> Owners:
         parts = {name: name.rpartition(".") for name in names}
         return {name: (self.model.get_submodule(p[0]), p[2]) for name, p in parts.items()}
 
     def forward(self, call: Call, statistics: Statistics) -> Prediction:
         self._steering.statistics = statistics
-        return Prediction(call.apply(self.model), self.reader)
+        output = call.apply(self.model)
+        # A checkpointed model repeats this pass during the backward one. It must count only once.
+        self._steering.statistics = Statistics(statistics.share)
+        if len(call) == 1 and isinstance(output, Tensor) and output.shape[:1] != (1,):
+            output = output[None]  # the model squeezed the batch away
+        return Prediction(output, self.reader)
 
     def admit(self, call: Call) -> Call:
         """Copy a call's tensors to the weights' device and type, out of the caller's reach."""
@@ -87,13 +99,28 @@ class Network(nn.Module):
         ):
             parameter.copy_(part.view(parameter.shape))
 
-    def state(self) -> dict[str, Tensor]:
-        """The tensors that adaptation changes, by their names in the model. Not copies."""
-        return {name: getattr(*owner).detach() for name, owner in self._changing.items()}
+    def snapshot(self) -> dict[str, Tensor]:
+        """Copies of the tensors that a call may change, by their names in the model."""
+        return {name: t.clone() for name, t in _fetch(self._learning | self._kept).items()}
+
+    def statistics(self) -> dict[str, Tensor]:
+        return _fetch(self._statistics)
 
     def restore(self, state: Mapping[str, Tensor]) -> None:
-        for name, tensor in self.state().items():
-            tensor.copy_(state[name])
+        for name, parameter in _fetch(self._learning).items():
+            parameter.copy_(state[name])
+        for name, (layer, attribute) in self._kept.items():
+            setattr(layer, attribute, state[name].clone())  # its shape may have changed
+
+    @contextmanager
+    def untouched(self) -> Iterator[None]:
+        """For passes that take no gradient and leave no trace."""
+        before = self.snapshot()
+        try:
+            with torch.no_grad():
+                yield
+        finally:
+            self.restore(before)
 
     def frozen(self) -> list[nn.Parameter]:
         return [p for name, p in self.model.named_parameters() if name not in self._learning]
@@ -116,6 +143,10 @@ def at_least_float32(convert: Callable[[Tensor], Tensor]) -> Callable[[Tensor], 
         return tensor.to(result.device, torch.float32) if result.dtype in HALVES else result
 
     return converted
+
+
+def _fetch(owners: Owners) -> dict[str, Tensor]:
+    return {name: getattr(*owner).detach() for name, owner in owners.items()}
 
 
 def _example(model: nn.Module) -> Tensor:

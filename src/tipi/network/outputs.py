@@ -24,8 +24,10 @@ class Reader:
     """How a model's output is to be understood."""
 
     task: Task
-    width: int | None
+    width: int | None = None
     """How many outputs the model's head has."""
+    linear: bool = False
+    """Whether the head is a linear layer, which puts its outputs last."""
     pick: Callable[[Any], Tensor] | None = None
 
     def scores(self, output: Any) -> Tensor:
@@ -40,7 +42,8 @@ class Reader:
         tensors = [t for t in tensors_in(output) if t.ndim and t.is_floating_point()]
         if len(tensors) > 1:
             tensors = [t for t in tensors if self.width in t.shape[1:2]]
-        if not tensors:
+        # In a tuple, the main logits come before any auxiliary ones.
+        if not tensors or (named and len(tensors) > 1):
             raise TipiError(
                 f"cannot tell which part of the model's {type(output).__name__} holds the logits; "
                 "pass output=, a function that picks them"
@@ -61,16 +64,22 @@ class Prediction:
         scores = self.reader.scores(self.output)
         if scores.ndim == 1:
             return scores[:, None]
-        tokens = scores.shape[1] != self.reader.width == scores.shape[-1]  # (B, T, C)
-        return scores.movedim(-1, 1) if tokens else scores
+        first, last = (scores.shape[axis] == self.reader.width for axis in (1, -1))
+        # Token logits are (B, T, C), whatever T happens to be. Maps are nearly always (B, C, H, W).
+        classes_last = (last or not first) if scores.ndim == 3 else (last and not first)
+        return (
+            scores.movedim(-1, 1)
+            if self.reader.linear and classes_last and scores.ndim > 2
+            else scores
+        )
 
     @cached_property
     def form(self) -> Form:
-        # The tests are negated so that a NaN row does not decide them.
         scores = self.scores.detach()
-        if not ((scores < 0).any() or ((scores.sum(1) - 1).abs() > _TOLERANCE).any()):
+        scores = scores[~scores.isnan().flatten(1).any(1)]
+        if len(scores) and (scores >= 0).all() and ((scores.sum(1) - 1).abs() < _TOLERANCE).all():
             return "probabilities"
-        if not ((scores > 0).any() or (scores.logsumexp(1).abs() > _TOLERANCE).any()):
+        if len(scores) and (scores <= 0).all() and (scores.logsumexp(1).abs() < _TOLERANCE).all():
             return "log-probabilities"
         return "logits"
 
@@ -96,6 +105,11 @@ class Prediction:
         return self.log_probabilities.exp()
 
     def with_scores(self, scores: Tensor) -> "Prediction":
+        if not any(tensor is self.scores for tensor in tensors_in(self.output)):
+            raise TipiError(
+                "this method rewrites the logits, so output= must pick a whole tensor of the "
+                "model's output; do any slicing inside the model"
+            )
         output = map_tensors(lambda t: scores if t is self.scores else t, self.output)
         return Prediction(output, self.reader)
 

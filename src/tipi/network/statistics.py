@@ -32,7 +32,11 @@ class Steering:
     def __init__(self) -> None:
         self.statistics = RUNNING
 
-    def __call__(self, layer: Any, args: tuple[Any, ...]) -> tuple[Any, ...]:
+    def __call__(
+        self, layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        if not args:
+            args, kwargs = tuple(kwargs.values()), {}
         x, *rest = args
         momentum = self.statistics.momentum
         # One value per channel has no variance.
@@ -42,11 +46,11 @@ class Steering:
         fused = isinstance(layer, _BatchNorm) and not isinstance(layer, nn.SyncBatchNorm)
         layer.training = fused and share == 1
         if layer.training:
-            layer.track_running_stats, layer.momentum = momentum > 0, momentum
-            return args
+            layer.track_running_stats, layer.momentum = True, momentum
+            return args, kwargs
         if momentum:
             _track(layer, x.detach(), momentum)
-        return (_disguise(layer, x, share), *rest) if share else args
+        return (_disguise(layer, x, share) if share else x, *rest), kwargs
 
 
 def _moments(x: Tensor, *, correction: int) -> tuple[Tensor, Tensor]:
@@ -82,7 +86,7 @@ def drift(source: Mapping[str, Tensor], now: Mapping[str, Tensor]) -> float | No
     It is in units of each layer's source deviation, averaged over the layers.
     """
     distances = []
-    for layer in (name.removesuffix("mean") for name in source if name.endswith("running_mean")):
+    for layer in (name.removesuffix("mean") for name in now if name.endswith("running_mean")):
         mean, variance = f"{layer}mean", f"{layer}var"
         moved = (now[mean] - source[mean]) ** 2 + (
             now[variance] ** 0.5 - source[variance] ** 0.5

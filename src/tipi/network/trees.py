@@ -20,10 +20,13 @@ def map_tensors(change: Callable[[Tensor], Tensor], value: Any) -> Any:
     if isinstance(value, tuple | list):
         items = [map_tensors(change, item) for item in value]
         return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        fields = [field.name for field in dataclasses.fields(value) if field.init]
-        changed = {name: map_tensors(change, getattr(value, name)) for name in fields}
-        return dataclasses.replace(value, **changed)
+    fields = getattr(value, "__dict__", {})
+    plain = not callable(value) and any(isinstance(item, Tensor) for item in fields.values())
+    if plain or dataclasses.is_dataclass(type(value)):
+        record = copy.copy(value)
+        for name in fields or value.__dataclass_fields__:
+            object.__setattr__(record, name, map_tensors(change, getattr(value, name)))
+        return record
     return value
 
 
