@@ -74,7 +74,7 @@ def test_an_unreadable_image_is_named_and_the_rest_are_written(tmp_path):
 
 def test_the_default_is_everything_and_size_makes_squares(tmp_path):
     assert run(folder(tmp_path / "in", "a.png"), tmp_path / "out", "--size", "8").exit_code == 0
-    files = list_images(tmp_path / "out")
+    files = list((tmp_path / "out").rglob("*.png"))
     assert set(files) == {tmp_path / f"out/{n}/{s}/a.png" for n in CORRUPTIONS for s in "12345"}
     assert {read_image(file).shape for file in files} == {(8, 8, 3)}
 
@@ -157,3 +157,9 @@ def test_mistakes_are_refused_before_anything_is_written(tmp_path, source, optio
     assert isinstance(error, TipiError)
     assert message in str(error)
     assert not (tmp_path / "out").exists()
+
+
+def test_y_is_kept_as_the_labels_and_other_arrays_are_named(tmp_path):
+    np.savez(tmp_path / "in.npz", x=IMAGES, y=[3, 1, 4, 1], cameras=[0, 0, 1, 1])
+    assert "not copied: cameras;" in run(tmp_path / "in.npz", tmp_path, *FOG).stderr
+    assert read_arrays(tmp_path / "fog/2.npz")[1].tolist() == [3, 1, 4, 1]

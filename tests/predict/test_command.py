@@ -104,10 +104,11 @@ def test_class_folders_are_shuffled_by_the_seed():
 
 
 @pytest.mark.parametrize("folders", [("day2", "day10"), ("2023", "2024")])
-def test_other_subfolders_keep_their_order_and_give_no_accuracy(folders):
+def test_other_subfolders_are_shuffled_and_give_no_accuracy(folders):
     files = save([f"in/{folder}/{i}.png" for folder in folders for i in range(4)])
     result = predict("in")
-    assert (result.exit_code, names(result)) == (0, files)
+    assert (result.exit_code, names(predict("in", "--no-shuffle"))) == (0, files)
+    assert names(result) == names(predict(*files)) != files
     assert "unadapted" not in result.stderr
 
 
@@ -150,7 +151,7 @@ def test_existing_files_are_kept():
         Path(name).write_text("a.png,0\n")
     with pytest.raises(TipiError, match="--overwrite"):
         predict("in", "--out", "out.csv")
-    with pytest.raises(TipiError, match="one of the inputs"):
+    with pytest.raises(TipiError, match="true labels"):
         predict("in", "--out", "in/../in/labels.csv", "--overwrite")
     with pytest.raises(TipiError, match="one of the inputs"):
         predict("in", "--labels", "out.csv", "--out", "out.csv", "--overwrite")
@@ -181,10 +182,53 @@ def test_labels_asked_for_must_be_classes():
         ("a.png --preset cifar", "cifar"),
         ("a.png --out a.xlsx", "jsonl"),
         ("a.png --labels l.csv", "l.csv"),
+        ("a.png --labels a.npy", "give a CSV"),
+        ("a.npy --labels a.png", "give a .npy"),
+        (". --out labels.csv", "true labels"),
     ],
 )
 def test_mistakes_are_caught_before_the_model_loads(arguments, cause):
     save(["a.png"])
     Path("empty").mkdir()
+    np.save("a.npy", PIXELS)
     with pytest.raises(TipiError, match=cause):
         predict(*arguments.split(), model="no_such:model")
+
+
+def test_class_folders_given_one_by_one_are_shuffled_and_scored():
+    save([f"in/{('2', 'lime', 'red')[2 - c]}/{i}.png" for i, c in enumerate(TRUTH)])
+    np.save("a.npy", PIXELS)
+    result = predict("in/2", "in/lime", "in/red", "a.npy")
+    assert names(result) == names(predict("in")) + [f"a.npy#{i}" for i in range(12)]
+    assert "100.0% unadapted, on 12" in result.stderr
+
+
+def test_corrupted_copies_are_read_only_when_named():
+    files = save(["in/a.png", "in/b.png"])
+    options = ["--corruption", "fog", "--severity", "1", "--severity", "2"]
+    CliRunner().invoke(app, ["corrupt", "in", "--out", "in/drifted", *options])
+    assert names(predict("in")) == files
+    with pytest.raises(TipiError, match=r"give one of them: in/drifted/fog/2$"):
+        predict("in/drifted/fog")
+    result = predict("in/drifted/fog/1", "in/drifted/fog/2")
+    assert len(rows(result)) == 4
+    assert "accuracy" not in result.stderr
+
+
+@pytest.mark.parametrize("table", [b"id,name\n0,red\n", b"caf\xe9.png,red\n"])
+def test_a_table_that_was_not_asked_for_and_does_not_fit_is_set_aside(table):
+    files = save(["in/a.png"])
+    Path("in/labels.csv").write_bytes(table)
+    result = predict("in")
+    assert (result.exit_code, names(result)) == (0, files)
+    assert "no accuracy from in/labels.csv" in result.stderr
+    with pytest.raises(TipiError, match=r"labels\.csv"):
+        predict("in", "--labels", "in/labels.csv")
+
+
+@pytest.mark.parametrize("others", [{"labels": np.eye(3)[TRUTH]}, {"targets": TRUTH}])
+def test_arrays_that_give_no_labels_are_mentioned(others):
+    np.savez("a.npz", images=PIXELS, **others)
+    result = predict("a.npz")
+    assert len(rows(result)) == 12
+    assert f"no accuracy from a.npz: {next(iter(others))}" in result.stderr

@@ -86,3 +86,13 @@ def test_the_imagenet_sample(shared):
     assert labels[:2] == ["472", "260"]
     assert all(labels)
     assert labels_for(files, root / "images", root / "labels.csv") == labels
+
+
+def test_a_row_falls_back_to_its_stem(tmp_path):
+    text = "a.jpg,0\nb.jpg,1\nb.png,2\nc.1,3\n"
+    assert read(tmp_path, text, ["a.png", "b.png", "c.png"]) == ["0", "2", None]
+
+
+def test_numbers_are_never_part_names_and_part_indices():
+    with pytest.raises(TipiError, match="'3' is not a class"):
+        class_indices(["2", "3"], ["0", "1", "3"])

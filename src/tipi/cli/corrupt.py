@@ -1,6 +1,5 @@
 """`tipi corrupt`: write corrupted copies of images."""
 
-import warnings
 from pathlib import Path
 from typing import Annotated
 
@@ -27,21 +26,17 @@ def corrupt(
     ] = None,
 ) -> None:
     """Write corrupted copies of images, with their labels, to rehearse drift."""
-    from PIL.Image import DecompressionBombWarning
-    from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
+    from tipi.cli.terminal import console
     from tipi.data.corruptions import CORRUPTIONS, SEVERITIES
     from tipi.data.corruptions.copies import Copier, Variant
 
-    # Such images are past our own limit too, and get our message.
-    warnings.simplefilter("ignore", DecompressionBombWarning)
     variants = [
         Variant(name, level)
         for name in dict.fromkeys(corruption or CORRUPTIONS)
         for level in dict.fromkeys(severity or SEVERITIES)
     ]
-    console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     with Progress(*columns, console=console, transient=True) as progress:
         copier = Copier(
@@ -50,6 +45,8 @@ def corrupt(
         outcome = copier.copy(source)
     others = f" and {len(variants) - 1} more like it" if len(variants) > 1 else ""
     console.print(f"wrote {outcome.written} images to {outcome.paths[0]}{others}")
+    if outcome.left_out:
+        console.print(f"not copied: {', '.join(outcome.left_out)}; only images and `labels` are")
     if size is None and outcome.side > 256:
         console.print("shrinking these for a model weakens noise and blur; give its size as --size")
     if outcome.failed:

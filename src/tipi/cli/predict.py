@@ -1,7 +1,6 @@
 """`tipi predict`: adapt and predict over images, arrays or video."""
 
 import sys
-import warnings
 from pathlib import Path
 from typing import Annotated
 
@@ -34,7 +33,7 @@ def predict(
     crop: Annotated[bool, Option(help="Crop the centre, or resize the whole image.")] = True,
     shuffle: Annotated[
         bool | None,
-        Option(help="Feed images in a seeded random order.", show_default="class folders only"),
+        Option(help="Feed images in a seeded random order.", show_default="if in several folders"),
     ] = None,
     device: Annotated[
         str | None, Option(help="Such as cpu or cuda:1.", show_default="cuda if present")
@@ -42,10 +41,9 @@ def predict(
     seed: Annotated[int, Option(help="Fixes the order and the method's randomness.")] = 0,
 ) -> None:
     """Classify images while the model adapts to them. Given labels, report accuracy."""
-    from PIL.Image import DecompressionBombWarning
-    from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
+    from tipi.cli.terminal import console
     from tipi.prediction.inputs import open_inputs
     from tipi.prediction.rows import check_destination, write_rows
 
@@ -53,8 +51,6 @@ def predict(
         raise TipiError(f"--batch-size is {batch_size}; give 1 or more")
     if not 0 <= seed < 2**63:
         raise TipiError(f"--seed is {seed}; give a number from 0 to 2**63 - 1")
-    # Such images are past our own limit too, and get our message.
-    warnings.simplefilter("ignore", DecompressionBombWarning)
     sources = open_inputs(inputs, labels)
     if out:
         tables = [folder / "labels.csv" for folder in inputs]
@@ -73,7 +69,6 @@ def predict(
     pretrained = load_model(model, weights)
     predictor = Predictor(pretrained, settings, device=target, seed=seed)
 
-    console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
     failures: list[str] = []
 
     def failed(reason: str) -> None:

@@ -13,21 +13,24 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from tipi.data.dataset import Images, Pixels
+from tipi.data.dataset import Pixels
 from tipi.data.images import check_size, to_rgb
 from tipi.data.levels import to_bytes, white_level
 from tipi.errors import TipiError
 
 SUFFIXES = (".npy", ".npz")
 _CHANNELS = (1, 3, 4)
+_LABELS = ("labels", "y")
 
 
 @dataclass(frozen=True)
-class _ArrayImages:
+class ArrayImages:
     path: Path
     values: NDArray[Any]
     """(N, H, W, C)"""
     white: int
+    unread: list[str]
+    """The names of the file's arrays that are neither these images nor their labels."""
 
     def __len__(self) -> int:
         return len(self.values)
@@ -40,18 +43,28 @@ class _ArrayImages:
         return to_rgb(Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels))
 
 
-def read_arrays(path: Path) -> tuple[Images, NDArray[np.int64] | None]:
-    """The images of a `.npy` or `.npz` file, and the `labels` array if there is one."""
+def read_arrays(
+    path: Path, *, labelled: bool = True
+) -> tuple[ArrayImages, NDArray[np.int64] | None]:
+    """The images of a `.npy` or `.npz` file, and if `labelled`, any `labels` or `y` array."""
     with _reading(path):
-        arrays = _unpack(path) if path.suffix.lower() == ".npz" else {"images": _map(path)}
-        values = _channels_last(_images_among(arrays))
+        if path.suffix.lower() == ".npz":
+            names, arrays = _unpack(path, _LABELS if labelled else ())
+        else:
+            names, arrays = [], {"images": _map(path)}
+        images = _images_among(arrays)
+        values = _channels_last(arrays.pop(images))
         check_size(values.shape[2], values.shape[1])
-        labels = _whole_numbers(arrays["labels"], len(values)) if "labels" in arrays else None
-        return _ArrayImages(path, values, white_level(values)), labels
+        key = next((name for name in _LABELS if labelled and name in arrays), None)
+        labels = _whole_numbers(arrays[key], len(values)) if key else None
+        unread = [name for name in names if name not in (images, key)]
+        return ArrayImages(path, values, white_level(values), unread), labels
 
 
 def read_label_array(path: Path, count: int) -> NDArray[np.int64]:
     """One class index for each of `count` images, from a `.npy` file."""
+    if path.suffix.lower() != ".npy":
+        raise TipiError(f"{path} cannot label an array; give a .npy of one class index per image")
     with _reading(path):
         return _whole_numbers(_map(path), count)
 
@@ -73,22 +86,27 @@ def _map(path: Path | str) -> NDArray[Any]:
     return np.asarray(np.lib.format.open_memmap(path, mode="r"))
 
 
-def _unpack(path: Path) -> dict[str, NDArray[Any]]:
-    """NumPy cannot map an archive's members, so they go to temporary files that the maps keep."""
+def _unpack(path: Path, labels: tuple[str, ...]) -> tuple[list[str], dict[str, NDArray[Any]]]:
+    """The name of every member, and those that may be wanted.
+
+    NumPy cannot map an archive's members, so they go to temporary files that the maps keep.
+    """
     with (
         zipfile.ZipFile(path) as archive,
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
     ):
-        names = archive.namelist()
-        if "images.npy" in names:
-            names = [name for name in names if name in ("images.npy", "labels.npy")]
-        return {name.removesuffix(".npy"): _map(archive.extract(name, folder)) for name in names}
+        members = {member.removesuffix(".npy"): member for member in archive.namelist()}
+        return list(members), {
+            name: _map(archive.extract(member, folder))
+            for name, member in members.items()
+            if "images" not in members or name in ("images", *labels)
+        }
 
 
-def _images_among(arrays: dict[str, NDArray[Any]]) -> NDArray[Any]:
+def _images_among(arrays: dict[str, NDArray[Any]]) -> str:
     if "images" in arrays:
-        return arrays["images"]
-    candidates = [values for values in arrays.values() if values.ndim >= 3]
+        return "images"
+    candidates = [name for name, values in arrays.items() if values.ndim >= 3]
     if len(candidates) != 1:
         raise TipiError(f"cannot tell which of {list(arrays)} holds the images; name it `images`")
     return candidates[0]

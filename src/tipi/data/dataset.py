@@ -1,10 +1,13 @@
 """A labelled set of images, whatever it was read from."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
+
+from tipi.errors import TipiError
 
 Pixels = NDArray[np.uint8]
 
@@ -28,3 +31,23 @@ class Dataset:
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def named(self) -> "Dataset":
+        """The same data, where the numbers that occur serve as names if there are no others."""
+        if self.classes:
+            return self
+        numbers, labels = np.unique(self.labels, return_inverse=True)
+        return replace(self, labels=labels.astype(np.int64), classes=tuple(map(str, numbers)))
+
+
+def read_all(images: Images) -> Iterator[Pixels]:
+    """Each readable image, and then one error that names all the others."""
+    reasons = []
+    for index in range(len(images)):
+        try:
+            yield images[index]
+        except TipiError as error:
+            reasons.append(str(error))
+    if reasons:
+        heading = f"{len(reasons)} of {len(images)} images cannot be read:"
+        raise TipiError("\n".join([heading, *reasons]))

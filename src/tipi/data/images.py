@@ -19,6 +19,8 @@ SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif"),
     *(".ppm", ".pgm", ".pbm", ".pnm", ".avif", ".jp2", ".heic", ".heif"),
 )
+COPY_MARK = ".tipi-corrupt"
+"""An empty file in each folder of corrupted copies, which is then read only if asked for."""
 _LITTER = (".", "__MACOSX", "@eaDir", "$RECYCLE.BIN")
 _TOO_LARGE = f"larger than the limit of {MAX_PIXELS:,} pixels; scale it down"
 
@@ -67,7 +69,11 @@ def to_rgb(image: Image.Image) -> Pixels:
 
 def list_images(folder: Path) -> list[Path]:
     """Every image at any depth, in natural order (`frame2` before `frame10`)."""
-    return list(_walk(folder, frozenset()))
+    if files := list(_walk(folder, frozenset())):
+        return files
+    if mark := max(folder.glob(f"*/**/{COPY_MARK}"), default=None):
+        raise TipiError(f"{folder} holds sets of corrupted copies; give one of them: {mark.parent}")
+    raise TipiError(f"{folder} holds no images; give a folder of JPEG, PNG or similar files")
 
 
 def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
@@ -77,7 +83,8 @@ def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
         if path.name.startswith(_LITTER):
             continue
         if path.is_dir():
-            yield from _walk(path, above | {folder.resolve()})
+            if not (path / COPY_MARK).exists():
+                yield from _walk(path, above | {folder.resolve()})
         elif path.suffix.lower() in SUFFIXES:
             yield path
 

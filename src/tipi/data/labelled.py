@@ -28,10 +28,8 @@ class ImageFiles:
 
 
 def from_folder(folder: Path) -> Dataset:
-    """Numeric labels are class indices. Text labels are numbered in sorted order."""
+    """Numeric labels keep their values. Text labels are numbered in sorted order."""
     files = list_images(folder)
-    if not files:
-        raise TipiError(f"{folder} holds no images; give the folder that does")
     remedy = "put each image in a folder named for its class, or list it in labels.csv"
     found = labels_for(files, folder)
     if found is None:

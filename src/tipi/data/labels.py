@@ -3,12 +3,13 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tipi.data.images import SUFFIXES
 from tipi.data.label_table import read_label_table
 from tipi.errors import TipiError
 
@@ -24,14 +25,9 @@ def labels_for(
     csv_path = csv_path or default_table(root)
     if csv_path:
         return _from_table(files, root, csv_path)
-    folders = class_folders(files, root)
-    return folders if any(folders) else None
-
-
-def class_folders(files: Sequence[Path], root: Path) -> list[str | None]:
-    """The subfolder of `root` that each file is under."""
     places = [file.relative_to(root).parts for file in files]
-    return [parts[0] if len(parts) > 1 else None for parts in places]
+    folders = [parts[0] if len(parts) > 1 else None for parts in places]
+    return folders if any(folders) else None
 
 
 def default_table(root: Path) -> Path | None:
@@ -48,7 +44,8 @@ def class_indices(
     # Classes may be named "1", "2", "3". Numbers are all names or all indices, never a mixture.
     numbers = {text for text in texts.values() if re.fullmatch(r"[0-9]{1,9}", text)}
     if not numbers <= known.keys():
-        known |= {text: {int(text)} for text in numbers if not names or int(text) < len(names)}
+        for text in numbers:
+            known[text] = {int(text)} if not names or int(text) < len(names) else set()
     for label, text in texts.items():
         if len(known[text]) > 1:
             raise TipiError(f"label {label!r} fits classes {sorted(known[text])}; use the index")
@@ -58,11 +55,6 @@ def class_indices(
                 f"label {label!r} is not a class of the model; use {remedy or 'class indices'}"
             )
     return np.array([min(known[texts[label]]) for label in raw], dtype=np.int64)
-
-
-def any_is_class(raw: Iterable[str], names: Sequence[str], ids: Sequence[str] | None) -> bool:
-    known = _classes_by_name(names, ids).keys() | map(str, range(len(names)))
-    return any(plain_label(label) in known for label in raw)
 
 
 def _classes_by_name(names: Sequence[str], ids: Sequence[str] | None) -> defaultdict[str, set[int]]:
@@ -139,6 +131,12 @@ def _find(names: Sequence[str], files: Sequence[Path]) -> list[list[int]]:
     # A table made elsewhere has other leading folders. They are dropped from all rows alike.
     for dropped in range(max(map(len, wanted), default=0)):
         found = [fitting(parts, dropped) for parts in wanted]
+        # A converted copy has another extension. A file's own row comes first.
+        taken = {index for indices in found for index in indices}
+        for row, parts in enumerate(wanted):
+            if not found[row] and parts and parts[-1].endswith(SUFFIXES):
+                bare = (*parts[:-1], parts[-1].rpartition(".")[0])
+                found[row] = [index for index in fitting(bare, dropped) if index not in taken]
         if any(found):
             return found
     return [[] for _ in names]

@@ -1,11 +1,11 @@
-"""What a source's labels and subfolders mean for one model."""
+"""What a source's labels and folders mean for one model."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from tipi.data.labels import any_is_class, class_indices
+from tipi.data.labels import class_indices
 from tipi.errors import TipiError
 from tipi.prediction.inputs import Labels, Source
 
@@ -28,11 +28,12 @@ def plan(
     note: Callable[[str], None],
 ) -> Feed:
     """The order depends on the folders alone, so giving labels never changes a prediction."""
+    for reason in source.set_aside:
+        note(f"no accuracy from {reason}")
     truths = _true_classes(source.labels, names, ids, note)
-    # One class is enough: a stray misc/ leaves the rest no less sorted.
-    if shuffle is None and any_is_class(source.subfolders, names, ids):
+    if shuffle is None and source.several_folders:
         shuffle = True
-        note("class folders are shuffled, since a stream sorted by class misleads adaptation")
+        note("shuffling, as folders may sort images by class; --no-shuffle keeps their order")
     return Feed(source, truths, np.random.default_rng(seed) if shuffle else None)
 
 

@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
 
 from tipi.data import arrays, video
 from tipi.data.dataset import Pixels
-from tipi.data.images import list_images, read_image
-from tipi.data.labels import class_folders, default_table, labels_for
+from tipi.data.images import COPY_MARK, list_images, read_image
+from tipi.data.labels import default_table, labels_for
 from tipi.errors import TipiError
 
 Read = tuple[int, Pixels | TipiError]
@@ -31,7 +32,9 @@ class Source:
     read: Callable[[np.random.Generator | None], Iterator[Read]]
     """Shuffles with the generator, if given one."""
     labels: Labels | None = None
-    subfolders: frozenset[str] = frozenset()
+    set_aside: Sequence[str] = ()
+    """Why labels that were found, and not asked for, cannot be used."""
+    several_folders: bool = False
 
 
 def open_inputs(paths: Sequence[Path], labels: Path | None = None) -> list[Source]:
@@ -39,54 +42,79 @@ def open_inputs(paths: Sequence[Path], labels: Path | None = None) -> list[Sourc
     for path in filter(None, (*paths, labels)):
         if not path.exists():
             raise TipiError(f"{path} does not exist; check the path")
-    if all(map(_holds_files, paths)):
-        return [_open_files(paths, labels)]
-    if labels and (len(paths) > 1 or paths[0].suffix.lower() in video.SUFFIXES):
+    if labels and not all(map(_holds_files, paths)) and (len(paths) > 1 or _is_video(paths[0])):
         raise TipiError("--labels is for image files and folders, or for one array; leave it out")
-    return [_open(path, labels) for path in paths]
+    sources = []
+    for holds_files, group in groupby(paths, _holds_files):
+        if holds_files:
+            sources.append(_open_files(list(group), labels))
+        else:
+            sources += [_open_video(p) if _is_video(p) else _open_array(p, labels) for p in group]
+    return sources
 
 
 def _holds_files(path: Path) -> bool:
     return path.is_dir() or path.suffix.lower() not in arrays.SUFFIXES + video.SUFFIXES
 
 
-def _open(path: Path, labels: Path | None) -> Source:
-    if _holds_files(path):
-        return _open_files([path], labels)
-    return _open_video(path) if path.suffix.lower() in video.SUFFIXES else _open_array(path, labels)
+def _is_video(path: Path) -> bool:
+    return path.suffix.lower() in video.SUFFIXES
 
 
 def _open_files(paths: Sequence[Path], table: Path | None) -> Source:
-    files: list[Path] = []
-    subfolders: set[str] = set()
-    texts: list[str | None] = []
-    origins: list[str] = []
-    for path in paths:
-        found = list_images(path) if path.is_dir() else [path]
-        if not found:
-            raise TipiError(f"{path} holds no images; give a folder of JPEG, PNG or similar files")
-        files += found
-        own = labels_for(found, path) if path.is_dir() and not table else None
-        texts += own or [None] * len(found)
-        if own:
-            origins.append(str(default_table(path) or f"the subfolders of {path}"))
-        if path.is_dir():
-            subfolders.update(filter(None, class_folders(found, path)))
-    labels = Labels(texts, ", ".join(origins)) if origins else None
-    if table:
+    groups = [(path, list_images(path) if path.is_dir() else [path]) for path in paths]
+    files = [file for _, found in groups for file in found]
+    labels: Labels | None
+    set_aside: list[str] = []
+    if table is None:
+        labels, set_aside = _own_labels(groups)
+    elif table.suffix.lower() in arrays.SUFFIXES:
+        raise TipiError(f"{table} cannot label image files; give a CSV of file names and labels")
+    else:
         labels = Labels(labels_for(files, paths[0], table) or (), str(table), required=True)
     read = _reader(lambda index: read_image(files[index]), len(files))
-    return Source(len(files), lambda index: str(files[index]), read, labels, frozenset(subfolders))
+    several = len({file.absolute().parent for file in files}) > 1
+    return Source(len(files), lambda index: str(files[index]), read, labels, set_aside, several)
+
+
+def _own_labels(groups: Sequence[tuple[Path, list[Path]]]) -> tuple[Labels | None, list[str]]:
+    """The labels in each folder, or else the names of several folders; and what was set aside."""
+    texts: list[str | None] = []
+    origins, set_aside = [], []
+    for path, files in groups:
+        origin = str(default_table(path) or f"the subfolders of {path}")
+        try:
+            own = labels_for(files, path) if path.is_dir() else None
+        except TipiError as error:
+            own = None
+            set_aside.append(f"{origin}: {str(error).removeprefix(origin).lstrip(',: ')}")
+        texts += own or [None] * len(files)
+        if own:
+            origins.append(origin)
+    # A folder of corrupted copies is named for its severity.
+    classes = {path for path, _ in groups if path.is_dir() and not (path / COPY_MARK).exists()}
+    if len(classes) > 1 and not origins and not set_aside:
+        texts = [path.name if path in classes else None for path, files in groups for _ in files]
+        origins = ["the folders' names"]
+    return Labels(texts, ", ".join(origins)) if origins else None, set_aside
 
 
 def _open_array(path: Path, label_file: Path | None) -> Source:
-    images, indices = arrays.read_arrays(path)
+    set_aside = []
+    try:
+        images, indices = arrays.read_arrays(path, labelled=not label_file)
+    except TipiError as error:
+        images, indices = arrays.read_arrays(path, labelled=False)  # Raises if the images are bad.
+        set_aside.append(str(error))
     if label_file:
         indices = arrays.read_label_array(label_file, len(images))
     labels = None
     if indices is not None:
         labels = Labels(list(map(str, indices)), str(label_file or path), bool(label_file))
-    return Source(len(images), _numbered(path), _reader(images.__getitem__, len(images)), labels)
+    elif images.unread and not set_aside:
+        set_aside.append(f"{path}: {', '.join(images.unread)} not read; name the labels `labels`")
+    read = _reader(images.__getitem__, len(images))
+    return Source(len(images), _numbered(path), read, labels, set_aside)
 
 
 def _open_video(path: Path) -> Source:

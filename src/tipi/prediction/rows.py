@@ -21,6 +21,8 @@ def check_destination(out: Path, *, overwrite: bool, keep: Iterable[Path | None]
     """Refuse a destination before any work is done. The files in `keep` are never replaced."""
     if out.suffix.lower() not in (".jsonl", ".csv") or out.is_dir():
         raise TipiError(f"cannot tell the format for --out {out}; name a .jsonl or .csv file")
+    if out.name.lower() == "labels.csv":
+        raise TipiError(f"--out {out} would later be read as the true labels; choose another name")
     if not out.exists():
         return
     if any(path and path.exists() and out.samefile(path) for path in keep):

@@ -19,15 +19,13 @@ from tipi.data import arrays
 from tipi.data.corruptions.cache import write_npy
 from tipi.data.corruptions.catalogue import check, corrupt_nth
 from tipi.data.dataset import Pixels
-from tipi.data.images import check_size, list_images, read_image
+from tipi.data.images import COPY_MARK, check_size, list_images, read_image
 from tipi.data.labels import default_table, labels_for
 from tipi.errors import TipiError
 from tipi.files import replacing
 
 T = TypeVar("T")
 
-MARK = ".tipi-corrupt"
-"""An empty file in each folder of copies, which keeps them out of a later run's input."""
 WORKERS = min(os.cpu_count() or 1, 8)  # each holds several floating-point copies of an image
 
 
@@ -46,6 +44,8 @@ class Outcome(NamedTuple):
     failed: int
     side: int
     """The largest shorter side among the images written."""
+    left_out: Sequence[str] = ()
+    """The names of an archive's other arrays."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class Copier:
 
     def _copy_folder(self, root: Path) -> Outcome:
         paths = self._destinations("")
-        files = _originals(root)
+        files = list_images(root)
         names = _png_names([file.relative_to(root) for file in files])
         labels = labels_for(files, root) if default_table(root) else None
 
@@ -95,7 +95,7 @@ class Copier:
             results = _in_order(pool, partial(copy_one, drafts), range(len(files)))
             sides = self._readable(self.track(results, total=len(files)), root)
             for draft in drafts:
-                (draft / MARK).touch()
+                (draft / COPY_MARK).touch()
                 if labels:
                     _write_labels(draft, [(names[i], labels[i]) for i in sides if labels[i]])
         return Outcome(paths, len(sides), len(files) - len(sides), max(sides.values()))
@@ -123,7 +123,9 @@ class Copier:
             for draft in drafts:
                 own = (next(tracked) for _ in kept)
                 _write_array(draft, own, len(kept), None if labels is None else labels[kept])
-        return Outcome(paths, len(kept), len(images) - len(kept), max(sides.values()))
+        return Outcome(
+            paths, len(kept), len(images) - len(kept), max(sides.values()), images.unread
+        )
 
     def _destinations(self, suffix: str) -> list[Path]:
         paths = [self.out / name / f"{severity}{suffix}" for name, severity in self.variants]
@@ -165,18 +167,6 @@ def _in_order(pool: Executor, work: Callable[[int], T], indices: Sequence[int]) 
     window = 8 * WORKERS
     for start in range(0, len(indices), window):
         yield from pool.map(work, indices[start : start + window])
-
-
-def _originals(root: Path) -> list[Path]:
-    files = list_images(root)
-    folders = {folder for file in files for folder in file.relative_to(root).parents[:-1]}
-    copies = {folder for folder in folders if (root / folder / MARK).exists()}
-    files = [file for file in files if copies.isdisjoint(file.relative_to(root).parents)]
-    if not files:
-        raise TipiError(
-            f"{root} holds no uncorrupted images; give a folder of JPEG, PNG or similar"
-        )
-    return files
 
 
 def _png_names(names: Sequence[Path]) -> list[Path]:
