@@ -5,6 +5,7 @@ import os
 import signal
 import time
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 
 import torch
@@ -30,6 +31,10 @@ def with_tanh():
 
 def with_other_mean():
     return build(mean=0.5)
+
+
+def without_names():
+    return replace(build(), labels=None)
 
 
 @cache

@@ -185,3 +185,29 @@ def test_the_manuals_suite_is_valid(bench):
     bench.edit("cifar10_test.npz", "colours.npz")
     bench.edit("limit = 2000", LIMIT)
     assert len(bench.ids()) == (1 + 3 + 3 + 3 + 2) * (15 + 1)
+
+
+@pytest.mark.parametrize(("names", "labels"), [(("1", "2", "3"), [0, 1]), (None, [1, 2])])
+def test_numbered_folders_are_names_where_the_model_has_such_names(tmp_path, names, labels):
+    for name in "12":
+        (tmp_path / name).mkdir()
+        Image.new("RGB", (8, 8)).save(tmp_path / name / "a.png")
+    model = replace(colour_model.build(), labels=names)
+    sample = Sample(str(tmp_path), None, None, None, True)
+    assert sample.load(Shift(), model).labels.tolist() == labels
+
+
+@pytest.mark.parametrize("label", [-1, 3])
+def test_a_label_that_is_no_class_stops_the_plan(bench, label):
+    bench.write_images(labels=np.arange(40) % 2 * label)
+    with pytest.raises(TipiError, match=f"'{label}' is not a class"):
+        bench.plan()
+
+
+def test_every_unreadable_image_is_named_before_a_cell_runs(bench):
+    (bench.folder / "photos/red").mkdir(parents=True)
+    for name in ("a.png", "b.png"):
+        (bench.folder / "photos/red" / name).touch()
+    bench.edit("colours.npz", "photos")
+    with pytest.raises(TipiError, match=r"(?s)2 of 2 images.*a\.png.*b\.png"):
+        bench.plan()

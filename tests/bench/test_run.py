@@ -99,7 +99,8 @@ def test_data_that_changes_during_a_run_is_not_recorded_as_the_old(bench):
     assert "not the same as when the run began: data" in outcome.reason
 
 
-def test_labels_that_the_model_cannot_give_fail_the_cell(bench):
+def test_labels_that_a_model_without_names_cannot_give_fail_the_cell(bench):
+    bench.edit(":build", ":without_names")
     bench.write_images(labels=np.arange(40) % 4)
     assert "has label 3 but the model has 3 classes" in bench.run().stderr
 

@@ -37,6 +37,18 @@ def from_timm():
     torch.manual_seed(0)
     return timm.create_model("test_resnet", num_classes=2)
 
+def grey():
+    return Pretrained(seeded().module, Preprocessing((4, 4), (0.5,), (0.5,)))
+
+def only_size():
+    return Pretrained(Net(), (4, 4))
+
+def numbers():
+    return Pretrained(Net(), described().preprocessing, (0, 1))
+
+def one_side():
+    return Preprocessing((4, 4), (0.5,), (0.5,), resize=8)
+
 def needs(argument): ...
 
 def nothing(): ...
@@ -224,6 +236,11 @@ def test_a_factory_may_bring_its_weights_and_a_timm_configuration(factories):
     [
         ("own_models:described", "random weights"),
         ("own_models:Net", "does not say what input"),
+        ("own_models:grey", r"cannot take images of shape \(1, 4, 4\)"),
+        ("own_models:only_size", "preprocessing is a tuple"),
+        ("own_models:numbers", "tuple of strings"),
+        ("own_models:one_side", "resize is 8"),
+        ("own_models.py:seeded", "write own_models:seeded"),
         ("own_models:needs", "takes no arguments"),
         ("own_models:nothing", "returned NoneType"),
         ("own_models:absent", "no function absent"),

@@ -181,3 +181,18 @@ def test_newer_and_damaged_folders_are_refused(tmp_path, change, message):
     (tmp_path / "tipi.json").write_text(json.dumps(record | change))
     with pytest.raises(TipiError, match=message):
         load_model(str(tmp_path))
+
+
+def test_numbers_with_gaps_become_class_names():
+    data = Dataset(colours().images, 2019 + colours().labels, "")
+    model, data = starting_point("cifar10-resnet20", data, weights=None, size=8, seed=0)
+    assert model.labels == ("2019", "2020", "2021")
+    assert data.labels.tolist() == colours().labels.tolist()
+    assert predict(model, data.images[:1]).shape == (1, 3)
+
+
+def test_every_unreadable_image_is_named_before_training(photos, tmp_path):
+    for name in ("a.png", "b.png"):
+        (photos / "red" / name).touch()
+    with pytest.raises(TipiError, match=r"(?s)2 of 22 images.*a\.png.*b\.png"):
+        command("cifar10-resnet20", photos, "--out", tmp_path / "out")

@@ -90,7 +90,7 @@ def _entries(
             return generated(fingerprint(Shift()))
         if not shift.corruption and data.source in CORRUPTED:
             raise TipiError(f"{data.source} has no clean images; remove the clean stream")
-        return sample.select(sample.read(shift, download=download), model).fingerprint
+        return sample.prepare(sample.read(shift, download=download), model).fingerprint
 
     clean, clean_fingerprint = None, None
     if data.source_data and any(entry.source_data for entry, _ in methods):
@@ -152,4 +152,4 @@ def _source_data(
                 f"all {len(whole)} images are evaluated, so none is left for source_data; "
                 "set a lower limit, or name other images"
             )
-    return sample, sample.select(whole, model).fingerprint
+    return sample, sample.prepare(whole, model).fingerprint

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 
@@ -11,7 +11,7 @@ import numpy as np
 from tipi.data import fingerprints
 from tipi.data.corruptions import corrupted
 from tipi.data.corruptions.cache import REVISION, write_npy
-from tipi.data.dataset import Dataset, Images, Pixels
+from tipi.data.dataset import Dataset, Images, Pixels, read_all
 from tipi.data.datasets import CORRUPTED, open_dataset
 from tipi.data.labels import class_indices
 from tipi.data.official import OFFICIAL
@@ -66,22 +66,27 @@ class Sample:
         # NumPy promises never to change what RandomState draws.
         rows = np.sort(np.random.RandomState(0).permutation(len(whole))[self.skip :][: self.limit])
         labels = whole.labels[rows]
-        if whole.classes and (model.labels or self.source not in OFFICIAL):
-            labels = class_indices(whole.classes, model.labels, model.ids)[labels]
+        if model.labels or self.source not in OFFICIAL:
+            named = whole.named()
+            labels = class_indices(named.classes or (), model.labels, model.ids)[named.labels[rows]]
         contents = whole.fingerprint, fingerprints.of_arrays(rows, labels)
         fingerprint = digest([contents, asdict(model.preprocessing), self.crop])
         images = Fitted(whole.images, rows, model.preprocessing, self.crop)
         return Dataset(images, labels, fingerprint)
 
-    def load(self, shift: Shift, model: Pretrained) -> Dataset:
-        """The sample under a shift, with its images on disk and ready to stream."""
-        dataset = self.select(self.read(shift), model)
+    def prepare(self, whole: Dataset, model: Pretrained) -> Dataset:
+        """The sample with its images on disk. They are decoded the first time only."""
+        dataset = self.select(whole, model)
         if self.source in CORRUPTED:
             return dataset  # already the right size, and far too large to keep twice
-        images = _cached(dataset)
-        if not shift.corruption:
-            return Dataset(images, dataset.labels, dataset.fingerprint)
-        images = corrupted(images, shift.corruption, shift.severity)
+        return replace(dataset, images=_cached(dataset))
+
+    def load(self, shift: Shift, model: Pretrained) -> Dataset:
+        """The sample under a shift, ready to stream."""
+        dataset = self.prepare(self.read(shift), model)
+        if self.source in CORRUPTED or not shift.corruption:
+            return dataset
+        images = corrupted(dataset.images, shift.corruption, shift.severity)
         return Dataset(images, dataset.labels, generated(dataset.fingerprint))
 
 
@@ -89,5 +94,5 @@ def _cached(dataset: Dataset) -> Pixels:
     path = cache_folder() / "fitted" / f"{version('tipi-tta')}-{dataset.fingerprint}.npy"
     if not path.exists():
         with replacing(path) as draft, draft.open("wb") as file:
-            write_npy(file, (dataset.images[i] for i in range(len(dataset))), len(dataset))
+            write_npy(file, read_all(dataset.images), len(dataset))
     return np.lib.format.open_memmap(path, mode="r")

@@ -41,10 +41,11 @@ def train(
     seed: Annotated[int, Option(help="Fixes the new weights, the split and the order.")] = 0,
 ) -> None:
     """Train or fine-tune a source model on labelled images."""
-    from rich.console import Console
     from rich.progress import Progress
 
     from tipi import models
+    from tipi.cli.terminal import console
+    from tipi.data.dataset import read_all
     from tipi.data.datasets import open_dataset
     from tipi.data.official import OFFICIAL
     from tipi.devices import usable_device
@@ -66,13 +67,13 @@ def train(
     out.parent.mkdir(parents=True, exist_ok=True)
     tempfile.TemporaryFile(dir=out.parent).close()  # fail now, not after hours of training
 
-    console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
-
     def report(number: int, epoch: Epoch) -> None:
         accuracy = "not measured" if epoch.accuracy is None else f"{epoch.accuracy:.1%}"
         console.print(f"epoch {number}: loss {epoch.loss:.3f}, held-out accuracy {accuracy}")
 
     with Progress(console=console, transient=True) as progress:
+        for _ in progress.track(read_all(dataset.images), len(dataset), description="checking"):
+            pass
         bar = progress.add_task("training")
         history = models.train(
             start.module.to(target),

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+import torch
 from torch import nn
 
 from tipi.errors import TipiError
@@ -24,7 +25,23 @@ def load(name: str, weights: Path | None) -> Pretrained:
     # Only a second call tells a factory that loads weights from one that draws them at random.
     elif fingerprint(model.module) != fingerprint(_described(name, factory()).module):
         raise TipiError(f"{name} returns random weights; give a weights file")
+    _try_input(name, model)
     return model
+
+
+@torch.no_grad()
+def _try_input(name: str, model: Pretrained) -> None:
+    shape = len(model.preprocessing.mean), *model.preprocessing.size
+    blank = torch.zeros(2, *shape)
+    floats = (each for each in model.module.parameters() if each.is_floating_point())
+    try:
+        model.module.eval()(blank.to(next(floats, blank)))
+    except (AssertionError, RuntimeError, ValueError) as error:
+        cause = str(error).partition("\n")[0]
+        raise TipiError(
+            f"{name} cannot take images of shape {shape} ({cause}); give its Preprocessing "
+            "the model's size, and one mean and std for each channel"
+        ) from error
 
 
 def _find(name: str) -> Callable[[], object]:
@@ -35,6 +52,8 @@ def _find(name: str) -> Callable[[], object]:
     try:
         module = importlib.import_module(path)
     except ImportError as error:
+        if path.endswith(".py"):
+            raise TipiError(f"{name} names a file; write {path[:-3]}:{attribute}") from error
         raise TipiError(
             f"cannot import {path} ({error}); install it, or run from the folder that holds it"
         ) from error

@@ -31,8 +31,9 @@ class Preprocessing:
     """Where the crop starts on half a pixel: transformers rounds down, and timm to even."""
 
     def __post_init__(self) -> None:
-        if np.shape(self.size) != (2,) or min(self.size) < 1:
-            raise TipiError(f"size is {self.size}; give (height, width) in pixels")
+        for name, size in (("size", self.size), ("resize", self.resize or self.size)):
+            if np.shape(size) != (2,) or np.asarray(size).dtype.kind not in "iu" or min(size) < 1:
+                raise TipiError(f"{name} is {size}; give (height, width) in whole pixels")
         if np.shape(self.mean) not in ((1,), (3,)) or np.shape(self.std) != np.shape(self.mean):
             raise TipiError(
                 f"mean is {self.mean} and std is {self.std}; "

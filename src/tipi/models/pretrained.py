@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from torch import nn
 
+from tipi.errors import TipiError
 from tipi.models.preprocessing import Preprocessing
 
 
@@ -15,3 +16,17 @@ class Pretrained:
     """The name of each class, where the model names them."""
     ids: tuple[str, ...] | None = None
     """The WordNet id of each class, for ImageNet models."""
+
+    def __post_init__(self) -> None:
+        for name, kind in (("module", nn.Module), ("preprocessing", Preprocessing)):
+            if not isinstance(value := getattr(self, name), kind):
+                raise TipiError(
+                    f"{name} is a {type(value).__name__}; "
+                    "write Pretrained(module, Preprocessing(size, mean, std), labels)"
+                )
+        for name in ("labels", "ids"):
+            names = getattr(self, name)
+            if names is not None and not (
+                isinstance(names, tuple | list) and all(isinstance(each, str) for each in names)
+            ):
+                raise TipiError(f"{name} is not a tuple of strings; give one for each class")

@@ -36,6 +36,8 @@ def starting_point(
     if size is not None and not 1 <= size <= MAX_SIZE:
         raise TipiError(f"the image size is {size}; give 1 to {MAX_SIZE} pixels")
     classes = _count_classes(dataset)
+    if dataset.labels.max() >= classes:  # numbers with gaps, such as 2019 and 2020, are names
+        dataset = dataset.named()
     with torch.random.fork_rng([]):
         torch.manual_seed(seed)
         model = (
@@ -56,12 +58,11 @@ def _count_classes(dataset: Dataset) -> int:
     present = np.unique(dataset.labels)
     if len(present) < 2:
         raise TipiError("the data has fewer than two classes; give images of two or more")
-    if present[0] < 0 or present[-1] >= MAX_CLASSES:
-        raise TipiError(
-            f"the labels run from {present[0]} to {present[-1]}; "
-            f"number the classes from 0, up to {MAX_CLASSES - 1} at most"
-        )
-    return len(dataset.classes) if dataset.classes else int(present[-1]) + 1
+    if present[0] < 0:
+        raise TipiError(f"some images have the label {present[0]}; remove them, or number from 0")
+    if len(present) > MAX_CLASSES:
+        raise TipiError(f"the data has {len(present)} classes; give {MAX_CLASSES} at most")
+    return len(dataset.classes or present)
 
 
 def _same_classes(dataset: Dataset, model: Pretrained) -> Any:
