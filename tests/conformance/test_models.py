@@ -365,6 +365,18 @@ def test_buffers_that_the_model_changes_are_state_too(method):
     assert not changed(adapter, fresh)
 
 
+@every_method
+def test_reset_keeps_tied_buffers_tied(method):
+    model = convnet()
+    model[4].running_mean = model[1].running_mean
+    model[2] = torch.ao.quantization.PerChannelMinMaxObserver(ch_axis=1)  # resizes its buffers
+    adapter = eager(model, method)
+    first = play(adapter)
+    adapter.reset()
+    assert not changed(adapter, weights(eager(model, method)))
+    assert torch.equal(play(adapter), first)
+
+
 @every_learner
 def test_a_model_that_blocks_its_gradient_is_refused(method):
     with pytest.raises(tipi.TipiError, match="no gradient reaches"):

@@ -107,10 +107,11 @@ class Network(nn.Module):
         return _fetch(self._statistics)
 
     def restore(self, state: Mapping[str, Tensor]) -> None:
-        for name, parameter in _fetch(self._learning).items():
-            parameter.copy_(state[name])
-        for name, (layer, attribute) in self._kept.items():
-            setattr(layer, attribute, state[name].clone())  # its shape may have changed
+        for name, tensor in _fetch(self._learning | self._kept).items():
+            if tensor.shape == state[name].shape:
+                tensor.copy_(state[name])
+            else:  # the model has resized a buffer of its own
+                setattr(*self._kept[name], state[name].clone())
 
     @contextmanager
     def untouched(self) -> Iterator[None]:
