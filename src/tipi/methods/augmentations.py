@@ -22,7 +22,7 @@ def augment(x: Tensor, normalization: Normalization | None, generator: torch.Gen
         unit = 1 / (x.max().clamp_min(1) - x.min().clamp_max(0))
         offset = -x.min().clamp_max(0) * unit
 
-    pixels = (x * unit + offset).clamp(0, 1)
+    pixels: Tensor = (x * unit + offset).clamp(0, 1)
     jitters = [
         (image.adjust_brightness, 0.6, 1.4),
         (image.adjust_contrast, 0.7, 1.3),

@@ -33,7 +33,8 @@ class Roid(Learner):
 
     @property
     def needs(self) -> set[Need]:
-        return {"class logits", "images", *(["raw logits"] if self.prior_correction else [])}
+        needs: set[Need] = {"class logits", "images"}
+        return needs | {"raw logits"} if self.prior_correction else needs
 
     def start(self, network: Network, source: Iterable[Step] | None) -> Memory:
         return {"source": network.weights()}

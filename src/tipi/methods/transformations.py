@@ -32,13 +32,14 @@ class Ball(TransformationSet):
     steps: int
 
     def worst(self, search: Search) -> Tensor:
+        radius = torch.as_tensor(self.radius, dtype=search.x.dtype, device=search.x.device)
         # The gradient at the centre is zero, so the search has to start away from it.
-        noise = (2 * uniform(search.x, search.generator) - 1) * self.radius
+        noise = (2 * uniform(search.x, search.generator) - 1) * radius
         for _ in range(self.steps):
             noise.requires_grad_()
             (slope,) = torch.autograd.grad(search.divergence(search.x + noise).sum(), noise)
-            stride = self.radius * min(1, 2.5 / self.steps)  # enough to cross the ball
-            noise = (noise.detach() + stride * slope.sign()).clamp(-self.radius, self.radius)
+            stride = radius * min(1, 2.5 / self.steps)  # enough to cross the ball
+            noise = (noise.detach() + stride * slope.sign()).clamp(-radius, radius)
         return search.x + noise
 
 

@@ -132,7 +132,7 @@ class Network(nn.Module):
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         self.dtype = fn(torch.zeros(0, dtype=self.dtype)).dtype
-        super()._apply(at_least_float32(fn), recurse)
+        super()._apply(at_least_float32(fn), recurse)  # type: ignore[no-untyped-call]
         return self
 
 
