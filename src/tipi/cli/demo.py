@@ -26,10 +26,11 @@ def demo(
     import torch
     from rich.console import Console
 
+    from tipi.cli import terminal
     from tipi.demo import compare, draw, table
 
     torch.set_num_threads(1)  # on tensors this small, threads only wait for each other
-    with Console(stderr=True).status("Training a small model, then streaming digits through it"):
+    with terminal.console.status("Training a small model, then streaming digits through it"):
         results = compare(seed=seed, batch_size=batch_size)
     title = f"Accuracy on drifting handwritten digits, batch size {batch_size}"
     console = Console(markup=False, highlight=False, emoji=False)

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, get_args
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from tipi.errors import TipiError
 from tipi.methods.optimizers import Optimizer, direction
 from tipi.methods.settings import check_settings
 from tipi.methods.step import Memory, Step
-from tipi.network.layers import find_head
 from tipi.network.network import Network
 from tipi.network.outputs import Prediction, Task
 from tipi.network.statistics import RUNNING, TRACKED, Statistics
@@ -90,8 +89,7 @@ class Method:
         lacking: dict[Need, str | bool] = {
             "probabilities": task == "regression" and "the task is regression",
             "class logits": task != "classification" and f"the task is {task}",
-            "a linear head": not isinstance(find_head(network.model), nn.Linear)
-            and "the model has none",
+            "a linear head": not network.reader.linear and "the model has none",
             "BatchNorm statistics": not network.has_statistics and "the model has none",
         }
         if unmet := [f"{n}, but {why}" for n, why in lacking.items() if why and n in self.needs]:

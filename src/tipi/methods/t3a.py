@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -12,7 +12,6 @@ from tipi.errors import TipiError
 from tipi.methods.losses import entropy
 from tipi.methods.method import Method, Need
 from tipi.methods.step import Memory, Step
-from tipi.network.layers import find_head
 from tipi.network.network import Network
 from tipi.network.outputs import Prediction, Reader
 
@@ -30,7 +29,7 @@ class T3a(Method):
 
     @torch.no_grad()
     def start(self, network: Network, source: Iterable[Step] | None) -> Memory:
-        head: Any = find_head(network.model)
+        head = network.head
         return _entries(head.weight, Prediction(head(head.weight), Reader("classification")))
 
     def predict(self, step: Step) -> Prediction:
@@ -51,7 +50,7 @@ class T3a(Method):
         return _classify(features, prediction, step.memory)
 
     def _features(self, step: Step) -> tuple[Tensor, Prediction]:
-        head: Any = find_head(step.network.model)
+        head = step.network.head
         calls: list[tuple[Tensor, Tensor]] = []
         with head.register_forward_hook(lambda _, args, logits: calls.append((args[0], logits))):
             prediction = self.observe(step)

@@ -46,8 +46,7 @@ class Call:
         return type(self)(change(self.x), self.keyword, args, kwargs)
 
     def map_rows(self, change: Callable[[Tensor], Tensor]) -> Self:
-        args, kwargs = map_rows(change, (self.args, self.kwargs), rows=len(self))
-        return type(self)(change(self.x), self.keyword, args, kwargs)
+        return self.map(lambda t: map_rows(change, t, rows=len(self)))
 
     def apply(self, model: nn.Module) -> Any:
         # A model may work on its input in place, and methods pass the same input several times.

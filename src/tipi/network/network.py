@@ -35,6 +35,7 @@ class Network(nn.Module):
         self.dtype = _example(model).dtype
         """The type of the outputs. The weights may be wider."""
         head: Any = find_head(self.model)
+        self._head = (head,)  # in a tuple, or it would be registered as a second child
         width = head and getattr(head, "out_features", getattr(head, "out_channels", None))
         self.reader = Reader(task, width, isinstance(head, nn.Linear), output)
         self.normalization = (
@@ -49,7 +50,6 @@ class Network(nn.Module):
             if has_statistics(layer):
                 layer.register_forward_pre_hook(self._steering, with_kwargs=True)
                 moving += [f"{path}.running_{moment}".lstrip(".") for moment in ("mean", "var")]
-        self.has_statistics = bool(moving)
 
         # The state is declared here: the learning parameters, and all of the buffers.
         # They are kept by owner, since `.to()` may replace the tensors themselves.
@@ -78,6 +78,14 @@ class Network(nn.Module):
                 like.device, like.dtype if t.is_floating_point() else None, copy=True
             )
         )
+
+    @property
+    def head(self) -> Any:
+        return self._head[0]
+
+    @property
+    def has_statistics(self) -> bool:
+        return bool(self._statistics)
 
     @property
     def learning(self) -> list[Tensor]:
