@@ -1,0 +1,1 @@
+"""Adapting streams behind HTTP, for `tipi serve`."""

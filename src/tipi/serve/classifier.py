@@ -1,0 +1,62 @@
+"""The served model: from an image file to its input, and from its output to labels."""
+
+import io
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, cast
+
+import torch
+from torch import Tensor
+
+from tipi.data.images import read_image
+from tipi.methods import Method
+from tipi.models import Pretrained
+from tipi.network.outputs import Prediction
+from tipi.prediction.predictor import Predictor
+from tipi.serve.limits import Refusal
+
+TOP = 5
+
+
+class Classifier:
+    def __init__(self, name: str, model: Pretrained, method: Method, device: torch.device) -> None:
+        predictor = Predictor(model, method, device=device, seed=0)
+        self.name, self.labels, self.preprocessing = name, predictor.names, model.preprocessing
+        self.origin = predictor.adapter
+        """Never learns. Every stream is a fork of it."""
+        self.sample = (len(self.preprocessing.mean), *self.preprocessing.size)
+        # Some mismatches of model and method show only in a call. They should stop the start.
+        self.origin.fork()(torch.zeros(2, *self.sample))
+
+    def batch(self, file: bytes, *, crop: bool) -> Tensor:
+        pixels = read_image(cast(Path, _Upload(file)))
+        return self.preprocessing.tensor(self.preprocessing.fit(pixels, crop=crop)[None])
+
+    def scores(self, output: Any) -> Tensor:
+        return self._prediction(output).scores.float().cpu()
+
+    def likeliest(self, output: Any) -> list[dict[str, Any]]:
+        [row] = self._prediction(output).probabilities.float().cpu()
+        if not row.isfinite().all():
+            raise Refusal(500, "the model's output is not finite; check its weights")
+        confidences, indices = row.sort(descending=True, stable=True)
+        return [
+            {"class_index": index, "label": self.labels[index], "confidence": round(confidence, 6)}
+            for index, confidence in zip(indices[:TOP].tolist(), confidences.tolist(), strict=False)
+        ]
+
+    def _prediction(self, output: Any) -> Prediction:
+        return Prediction(output, self.origin.network.reader)
+
+
+@dataclass(frozen=True)
+class _Upload:
+    """Stands in for a path, so that an image is read without ever being written to disk."""
+
+    content: bytes
+
+    def open(self, mode: str) -> io.BytesIO:
+        return io.BytesIO(self.content)
+
+    def __str__(self) -> str:
+        return "the request's body"
