@@ -1,22 +1,23 @@
-"""The one stateful wrapper: input checks, the lock, rollback and status."""
+"""The one stateful wrapper: input checks, the lock, rollback, status and saving."""
 
 import copy
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from numbers import Integral
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
+from tipi import storage
 from tipi.errors import TipiError
 from tipi.methods import DEFAULT, Method, Step, configure
 from tipi.methods.step import Memory
 from tipi.network.call import Call
-from tipi.network.copying import loose_tensors
+from tipi.network.copying import loose_copies
 from tipi.network.network import Network, at_least_float32
 from tipi.network.normalization import PerChannel
 from tipi.network.outputs import Task
@@ -24,6 +25,7 @@ from tipi.network.rows import answer_rows, answerable_rows, finite_rows
 from tipi.network.statistics import drift
 from tipi.network.trees import map_tensors, tensors_in
 from tipi.status import Status
+from tipi.storage import File, Fingerprint, Identity, Record, State
 
 
 def adapt(
@@ -63,15 +65,6 @@ def adapt(
         return Adapter(network, method, seed=seed, source_data=source_data)
 
 
-@dataclass(frozen=True)
-class State:
-    """All that a stream changes. Reset and rollback both restore one of these."""
-
-    tensors: dict[str, Tensor]
-    memory: Memory
-    status: Status
-
-
 class Adapter(nn.Module):
     """A model that learns from its own inputs. Made by `tipi.adapt`."""
 
@@ -84,8 +77,10 @@ class Adapter(nn.Module):
         self._status = Status()
         self._memory: Memory = {}
         source = None if source_data is None else map(self._source_step, _inputs(source_data))
-        self._memory = method.start(network, source)
-        self._origin = self._snapshot()
+        untouched = network.snapshot()
+        self._origin = State(untouched, method.start(network, source), self._status)
+        self._restore(self._origin)  # passes over source data count as batches in BatchNorm
+        self._fingerprint = Fingerprint()
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """Predict and learn. Takes and returns what the model does."""
@@ -121,12 +116,57 @@ class Adapter(nn.Module):
     def fork(self) -> Self:
         """Return an adapter that goes on alone from this state, over the same frozen weights."""
         with self._turn():
-            shared: dict[int, Any] = {id(self._origin): self._origin, id(self.method): self.method}
+            shared = loose_copies(self)
+            shared |= {id(part): part for part in (self._origin, self.method, self._fingerprint)}
             for weight in self.network.frozen():
                 # A new parameter over the same storage, so that `.to()` moves one adapter only.
                 shared[id(weight)] = nn.Parameter(weight.detach(), requires_grad=False)
-            shared |= {id(tensor): tensor.detach().clone() for tensor in loose_tensors(self)}
             return copy.deepcopy(self, shared)
+
+    def save(self, path: File, *, exact: bool = False) -> None:
+        """Write what adapting has changed, whole or not at all.
+
+        The file holds no input data, unless `exact` adds what the method has buffered.
+        """
+        storage.write(path, self.record(exact=exact))
+
+    def record(self, *, exact: bool = False) -> Record:
+        """What `save` writes."""
+        with self._turn():
+            return storage.record(self._snapshot(), self._origin, self._identity(), exact=exact)
+
+    def load(self, path: File) -> None:
+        """Go on from a state of the same model and method, with this adapter's own settings."""
+        with self._turn():
+            saved, identity = storage.read(path), self._identity()
+            storage.check(saved, identity, path)
+            # Other settings, or another release, may have adapted what is frozen here.
+            thawed = self.network.keep(saved.changes.tensors)
+            self._origin = replace(self._origin, tensors=self._origin.tensors | thawed)
+            before = self._snapshot()
+            try:
+                self._restore(storage.resumed(saved, self._origin, identity, self.network.example))
+            except BaseException:
+                self._restore(before)
+                raise
+
+    def export(self, *, per_sample: bool = False) -> nn.Module:
+        """Return a copy of the model, of its own class, that answers as `predict` does.
+
+        A method whose answers depend on the rest of the batch needs `per_sample`. The copy then
+        answers each sample as `predict` answers it alone.
+        """
+        with self._turn():
+            if self.method.answers_by_batch(self.network) and not per_sample:
+                raise TipiError(
+                    f"{self.method.name}'s answers depend on the rest of the batch, which cannot "
+                    "be written as weights; pass per_sample=True (--per-sample) for the model "
+                    "that answers its lone samples"
+                )
+            return self.network.plain(lambda model: self.method.export(model, self._memory))
+
+    def _identity(self) -> Identity:
+        return self._fingerprint.identify(self.network, self.method, self._origin)
 
     def _predict(self, call: Call) -> Any:
         with self.network.untouched():

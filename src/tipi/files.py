@@ -12,10 +12,25 @@ def cache_folder() -> Path:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a path to write a file or folder at, which becomes `path` if nothing is raised."""
+def replacing(path: Path, *, durably: bool = False) -> Iterator[Path]:
+    """Yield a path to write a file or folder at, which becomes `path` if nothing is raised.
+
+    A file that is written `durably` also survives a power cut, as the old one or as the new.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".partial-") as folder:
         draft = Path(folder) / path.name
         yield draft
+        if durably:
+            _sync(draft, os.O_RDWR)
         draft.replace(path)
+    if durably and os.name == "posix":  # Windows cannot open a folder
+        _sync(path.parent, os.O_RDONLY)
+
+
+def _sync(path: Path, flags: int) -> None:
+    descriptor = os.open(path, flags)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

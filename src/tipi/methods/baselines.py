@@ -3,9 +3,12 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
+from torch import nn
+
+from tipi.errors import TipiError
 from tipi.methods.losses import entropy
 from tipi.methods.method import Learner, Method, Need, Presets, on_small_images
-from tipi.methods.step import Step
+from tipi.methods.step import Memory, Step
 from tipi.network.outputs import Prediction
 from tipi.network.statistics import RUNNING, TRACKED, Statistics
 
@@ -33,6 +36,13 @@ class Bn(Method):
     @property
     def statistics(self) -> Statistics:
         return RUNNING if self.prior else TRACKED
+
+    def export(self, model: nn.Module, memory: Memory) -> None:
+        if self.prior:
+            raise TipiError(
+                "bn with a prior mixes in each input's own statistics and remembers nothing, so "
+                "its result cannot be written as weights; deploy the adapter itself"
+            )
 
     def predict(self, step: Step) -> Prediction:
         samples = len(step.x)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, get_args
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from tipi.errors import TipiError
 from tipi.methods.optimizers import Optimizer, direction
@@ -36,6 +36,8 @@ class Method:
     name: ClassVar[str] = "custom"
     presets: ClassVar[Presets] = {}
     takes_source_data: ClassVar[bool] = False
+    revision: ClassVar[int] = 1
+    """Raise it when the memory changes its meaning. Saved memory of another one is left unused."""
 
     reset_every: int | None = None
     """Return to the source model after this many batches, as RDumb does."""
@@ -68,6 +70,13 @@ class Method:
         """Learn from the batch, and answer for it."""
         with torch.no_grad():
             return self.predict(step)
+
+    def answers_by_batch(self, network: Network) -> bool:
+        """Whether `predict` answers a sample differently according to the rest of its batch."""
+        return network.has_statistics and self.statistics.share > 0
+
+    def export(self, model: nn.Module, memory: Memory) -> None:
+        """Write into `model` whatever else `predict` does to a lone sample, or refuse to."""
 
     def observe(self, step: Step, x: Tensor | None = None) -> Prediction:
         """The pass on the unchanged batch."""

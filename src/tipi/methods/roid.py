@@ -39,6 +39,9 @@ class Roid(Learner):
     def start(self, network: Network, source: Iterable[Step] | None) -> Memory:
         return {"source": network.weights()}
 
+    def answers_by_batch(self, network: Network) -> bool:
+        return self.prior_correction or super().answers_by_batch(network)
+
     def predict(self, step: Step) -> Prediction:
         return self._corrected(self.observe(step))
 
@@ -47,10 +50,10 @@ class Roid(Learner):
             return self._corrected(super().adapt(step))
         with torch.no_grad():
             prediction = self.observe(step)
-        held = step.memory.pop("window", step.x[:0])
+        held = step.memory.pop("held inputs", step.x[:0])
         held = torch.cat([held, step.x]) if held.shape[1:] == step.x.shape[1:] else step.x
         if len(held) < self.window:
-            step.memory["window"] = held
+            step.memory["held inputs"] = held
         else:
             step.call, step.moves_statistics = replace(step.call, x=held), False
             super().adapt(step)

@@ -16,6 +16,9 @@ from tipi.network.statistics import Statistics
 Memory = dict[str, Tensor]
 """What a method carries between calls. Replace entries, never edit them: rollback relies on it."""
 
+HELD = "held"
+"""An entry whose name starts so holds input data. It may be absent after a state is loaded."""
+
 # A lone sample moves the running statistics this much as a batch would: a horizon of 40 samples.
 _LONE_MOMENTUM = 0.25
 

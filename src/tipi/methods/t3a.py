@@ -2,16 +2,17 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from tipi.errors import TipiError
 from tipi.methods.losses import entropy
 from tipi.methods.method import Method, Need
 from tipi.methods.step import Memory, Step
+from tipi.network.layers import find_head
 from tipi.network.network import Network
 from tipi.network.outputs import Prediction, Reader
 
@@ -30,7 +31,8 @@ class T3a(Method):
     @torch.no_grad()
     def start(self, network: Network, source: Iterable[Step] | None) -> Memory:
         head = network.head
-        return _entries(head.weight, Prediction(head(head.weight), Reader("classification")))
+        store = _entries(head.weight, Prediction(head(head.weight), Reader("classification")))
+        return _with_sums(store, len(head.weight))
 
     def predict(self, step: Step) -> Prediction:
         return _classify(*self._features(step), step.memory)
@@ -39,15 +41,32 @@ class T3a(Method):
     def adapt(self, step: Step) -> Prediction:
         features, prediction = self._features(step)
         new = _entries(features, prediction)
-        store = {name: torch.cat([step.memory[name], new[name]]) for name in new}
+        old = step.memory
+        if "held features" not in old:  # each support then stands for the mean of its class
+            counts = old["labels"].bincount()[old["labels"], None]
+            old = old | {"held features": old["sums"][old["labels"]] / counts}
+        store = {name: torch.cat([old[name], new[name]]) for name in new}
 
         order = store["entropies"].argsort(stable=True)
         labels, by_class = store["labels"][order].sort(stable=True)
         rank = torch.arange(len(labels), device=labels.device) - torch.searchsorted(labels, labels)
         kept = order[by_class][rank < self.supports]
-        step.memory.update({name: values[kept] for name, values in store.items()})
+        store = {name: values[kept] for name, values in store.items()}
+        step.memory.update(_with_sums(store, len(old["sums"])))
         step.updates += 1
         return _classify(features, prediction, step.memory)
+
+    def export(self, model: nn.Module, memory: Memory) -> None:
+        head: Any = find_head(model)
+        uses = sum(p is head.weight for _, p in model.named_parameters(remove_duplicate=False))
+        if uses != 1:
+            raise TipiError(
+                f"{self.name}'s prototypes cannot be written as weights, because the head's are "
+                "shared with another layer or reparametrised; deploy the adapter itself"
+            )
+        head.weight.copy_(functional.normalize(memory["sums"]))
+        if head.bias is not None:
+            head.bias.zero_()
 
     def _features(self, step: Step) -> tuple[Tensor, Prediction]:
         head = step.network.head
@@ -65,13 +84,18 @@ class T3a(Method):
 
 def _entries(features: Tensor, prediction: Prediction) -> Memory:
     return {
-        "features": functional.normalize(features),
+        # A sample can be recognised, and in part rebuilt, from its features.
+        "held features": functional.normalize(features),
         "labels": prediction.scores.argmax(1),
         "entropies": entropy(prediction),
     }
 
 
+def _with_sums(store: Memory, classes: int) -> Memory:
+    features = store["held features"]
+    sums = features.new_zeros(classes, features.shape[1])
+    return store | {"sums": sums.index_add_(0, store["labels"], features)}
+
+
 def _classify(features: Tensor, prediction: Prediction, store: Memory) -> Prediction:
-    sums = features.new_zeros(prediction.scores.shape[1], features.shape[1])
-    prototypes = functional.normalize(sums.index_add_(0, store["labels"], store["features"]))
-    return prediction.with_scores(features @ prototypes.T)
+    return prediction.with_scores(features @ functional.normalize(store["sums"]).T)

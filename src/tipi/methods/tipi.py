@@ -12,6 +12,7 @@ from tipi.methods.losses import Divergence, divergence, entropy
 from tipi.methods.method import Learner, Need, Presets
 from tipi.methods.step import Step
 from tipi.methods.transformations import Ball, Finite, Search, TransformationSet
+from tipi.network.network import Network
 from tipi.network.outputs import Prediction
 from tipi.network.statistics import BATCH, RUNNING, TRACKED
 
@@ -56,6 +57,9 @@ class Tipi(Learner):
         if self.transformations == "augmentations":  # they move things about in the image
             return {"images", "class logits"}
         return {"floating-point inputs"} if self.transformations == "ball" else set()
+
+    def answers_by_batch(self, network: Network) -> bool:
+        return False  # the running statistics are its result, though large batches pass them by
 
     def predict(self, step: Step) -> Prediction:
         large = len(step.x) > (self.batch_statistics_above or len(step.x))

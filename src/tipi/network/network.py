@@ -1,6 +1,7 @@
 """The model as methods see it: a vector of learning weights, and passes with chosen statistics."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import copy
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
 
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 
 from tipi.errors import TipiError
 from tipi.network.call import Call
-from tipi.network.copying import HALVES, adaptable_copy
+from tipi.network.copying import HALVES, adaptable_copy, loose_copies
 from tipi.network.layers import choose_parameters, find_head, has_statistics
 from tipi.network.normalization import Normalization, PerChannel
 from tipi.network.outputs import Prediction, Reader, Task
@@ -31,8 +32,8 @@ class Network(nn.Module):
         super().__init__()
         if not (output is None or callable(output)):
             raise TipiError(f"output is {output!r}; give a function, such as lambda out: out[0]")
-        self.model = adaptable_copy(model)
-        self.dtype = _example(model).dtype
+        self.model, self._original = adaptable_copy(model)
+        self.dtype = self._original_dtype = _example(model).dtype
         """The type of the outputs. The weights may be wider."""
         head: Any = find_head(self.model)
         self._head = (head,)  # in a tuple, or it would be registered as a second child
@@ -45,10 +46,10 @@ class Network(nn.Module):
         )
 
         self._steering = Steering()
-        moving = []
+        self._hooks, moving = [], []
         for path, layer in self.model.named_modules():
             if has_statistics(layer):
-                layer.register_forward_pre_hook(self._steering, with_kwargs=True)
+                self._hooks += [layer.register_forward_pre_hook(self._steering, with_kwargs=True)]
                 moving += [f"{path}.running_{moment}".lstrip(".") for moment in ("mean", "var")]
 
         # The state is declared here: the learning parameters, and all of the buffers.
@@ -72,7 +73,7 @@ class Network(nn.Module):
 
     def admit(self, call: Call) -> Call:
         """Copy a call's tensors to the weights' device and type, out of the caller's reach."""
-        like = _example(self.model)
+        like = self.example
         return call.map(
             lambda t: t.detach().to(
                 like.device, like.dtype if t.is_floating_point() else None, copy=True
@@ -84,6 +85,11 @@ class Network(nn.Module):
         return self._head[0]
 
     @property
+    def example(self) -> Tensor:
+        """A tensor with the weights' device and type."""
+        return _example(self.model)
+
+    @property
     def has_statistics(self) -> bool:
         return bool(self._statistics)
 
@@ -91,13 +97,17 @@ class Network(nn.Module):
     def learning(self) -> list[Tensor]:
         return [getattr(*owner) for owner in self._learning.values()]
 
+    @property
+    def learning_names(self) -> list[str]:
+        return list(self._learning)
+
     def weights(self) -> Tensor:
         """The learning parameters, copied into one vector."""
         return self.vector(self.learning).detach()
 
     def vector(self, tensors: Sequence[Tensor]) -> Tensor:
         flat = [tensor.reshape(-1) for tensor in tensors]
-        return torch.cat(flat) if flat else _example(self.model).new_zeros(0)
+        return torch.cat(flat) if flat else self.example.new_zeros(0)
 
     @torch.no_grad()
     def assign(self, weights: Tensor) -> None:
@@ -132,7 +142,33 @@ class Network(nn.Module):
             self.restore(before)
 
     def frozen(self) -> list[nn.Parameter]:
-        return [p for name, p in self.model.named_parameters() if name not in self._learning]
+        state = self._learning | self._kept
+        return [p for name, p in self.model.named_parameters() if name not in state]
+
+    def keep(self, names: Iterable[str]) -> dict[str, Tensor]:
+        """Make state of the frozen parameters among `names`, and return their present values."""
+        frozen = dict(self.model.named_parameters()).keys() - (self._learning | self._kept).keys()
+        owners = self._owners([name for name in names if name in frozen])
+        values = _fetch(owners)
+        for name, owner in owners.items():
+            getattr(*owner).data = values[name].clone()  # forks share the old storage
+        self._kept |= owners
+        return values
+
+    def source(self, origin: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """The unadapted model's checkpoint, given the snapshot that was taken first."""
+        tensors = dict(self.model.named_parameters()) | dict(origin)
+        return {name: tensors[name] for name in self.model.state_dict() if name in tensors}
+
+    def plain(self, finish: Callable[[nn.Module], None]) -> nn.Module:
+        """A copy of the model as the user gave it, but with today's values and `finish`'s edits."""
+        model, hooks = copy.deepcopy((self.model, self._hooks), loose_copies(self.model))
+        for hook in hooks:
+            hook.remove()
+        with torch.no_grad():
+            finish(model)
+        self._original.reinstate(model, None if self.dtype == self._original_dtype else self.dtype)
+        return model
 
     def train(self, mode: bool = True) -> Self:
         """Do nothing: dropout stays off, and each pass chooses its own statistics."""
