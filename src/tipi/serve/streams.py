@@ -24,7 +24,7 @@ class Stream:
     """Its lock orders steps, saves and removal. Its record can be read without waiting for it."""
 
     def __init__(self, name: str, folder: Path, origin: Adapter) -> None:
-        self.name, self._path, self._origin = name, folder / file_name(name), origin
+        self.name, self.path, self._origin = name, folder / file_name(name), origin
         self._lock = threading.Lock()
         self._adapter: Adapter | None = None
         self._status, self._error = Status(), ""
@@ -46,27 +46,27 @@ class Stream:
             adapter = self._origin.fork() if afresh else self._adapter or self.read()
             output = adapter(x)
             if afresh:
-                self._path.unlink(missing_ok=True)
+                self.path.unlink(missing_ok=True)
             self._hold(adapter)
             return output
 
     def reset(self) -> None:
         # Removing the checkpoint needs no disk space, and a kill cannot bring the old state back.
         with self._lock:
-            self._path.unlink(missing_ok=True)
+            self.path.unlink(missing_ok=True)
             self._hold(self._origin.fork())
 
     def erase(self) -> None:
         """A checkpoint under way ends first, and a later one finds nothing to save."""
         with self._lock:
-            self._path.unlink(missing_ok=True)
+            self.path.unlink(missing_ok=True)
             self._adapter, self._unsaved = None, False
 
     def read(self) -> Adapter:
         """The adapter in the checkpoint. A bad file is kept, as it may suit another model."""
         adapter = self._origin.fork()
         try:
-            adapter.load(self._path)
+            adapter.load(self.path)
         except (TipiError, OSError) as error:
             self._error = f"stream {self.name!r} cannot resume ({error}); reset or delete it"
             log.error("%s", self._error)
@@ -79,7 +79,7 @@ class Stream:
         with self._lock:
             if self._adapter and self._unsaved:
                 try:
-                    self._adapter.save(self._path)
+                    self._adapter.save(self.path)
                 except Exception as error:  # Whatever it is, the other streams must be saved.
                     self._error = f"stream {self.name!r} could not be saved ({error})"
                     log.error("%s", self._error)
@@ -128,6 +128,8 @@ class Streams:
 
     def learn(self, name: str, x: Tensor, *, first: bool = False, last: bool = False) -> Any:
         stream = self.admit(name)
+        if stream.path.exists():  # It may have been moved here from another server.
+            self._streams[name] = stream
         output = stream.learn(x, afresh=first or name not in self._streams)
         self._streams[name] = stream
         if last:

@@ -1,0 +1,95 @@
+import re
+import socket
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from typer.testing import CliRunner
+
+from tipi.cli import app
+from tipi.errors import TipiError
+
+HERE = Path(__file__).parent
+
+
+@pytest.fixture(autouse=True)
+def no_token(monkeypatch):
+    monkeypatch.delenv("TIPI_TOKEN", raising=False)
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+
+
+@pytest.fixture
+def command(tmp_path, connect):
+    @contextmanager
+    def run(*options):
+        line = [sys.executable, "-m", "tipi.cli", "serve", "served_model:model", "--port=0"]
+        line += ["--device=cpu", f"--state={tmp_path}", *options]
+        with subprocess.Popen(line, cwd=HERE, stderr=subprocess.PIPE, text=True) as process:
+            try:
+                said = process.stderr.readline()
+                found = re.match(r"serving (\S+) .* at http://(127\.0\.0\.1:\d+);", said)
+                assert found, said
+                yield process, connect(found[2], found[1])
+            finally:
+                process.kill()
+
+    return run
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
+def test_a_kill_resumes_from_the_last_checkpoint_and_a_stop_loses_nothing(
+    command, start, library, batch, until
+):
+    adapter = library()
+
+    def step(server, seed):
+        assert torch.equal(server.infer(batch(seed, 32), "a"), adapter(batch(seed, 32)))
+
+    with command("--checkpoint-every=1") as (_, server):
+        step(server, 0)
+        until(lambda: server.streams()["a"]["saved"])
+    with command() as (process, server):
+        step(server, 1)
+        process.terminate()
+        assert (process.wait(60), process.stderr.read()) == (0, "")
+    step(start(), 2)
+
+
+def refusal(*options):
+    with pytest.raises(TipiError) as error:
+        CliRunner().invoke(app, ["serve", "x", *options], catch_exceptions=False)
+    return str(error.value)
+
+
+def test_any_address_but_loopback_needs_a_token(monkeypatch):
+    monkeypatch.setattr(socket, "create_server", lambda *_, **__: pytest.fail("it listened"))
+    assert "set TIPI_TOKEN" in refusal("--host", "0.0.0.0")
+    monkeypatch.setenv("TIPI_TOKEN", " ")
+    assert "set TIPI_TOKEN" in refusal("--host", "::")
+    monkeypatch.setenv("TIPI_TOKEN", "two words")
+    assert "without spaces" in refusal()
+
+
+def test_a_port_or_a_folder_in_use(start, tmp_path):
+    assert "choose another --host or --port" in refusal(f"--port={start().base_url.port}")
+    assert "another server" in refusal("--port=0", f"--state={tmp_path}")
+
+
+def test_a_missing_extra_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "uvicorn", None)
+    assert "`serve` extra" in refusal()
+
+
+def test_the_manuals_example_runs(server):
+    page = (HERE.parents[1] / "docs/serve.md").read_text("utf-8")
+    [example] = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    example = example.replace("localhost:8000", server.address).replace("resnet18.tv_in1k", "tiny")
+    names = {"x": np.ones((2, 3, 8, 8), np.float32)}
+    exec(example, names)
+    names["client"].close()
+    assert names["logits"].shape == (2, 7)
+    assert server.streams()["door"]["samples"] == 2
