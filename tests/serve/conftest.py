@@ -17,7 +17,7 @@ from tipi.serve.access import listen
 from tipi.serve.classifier import Classifier
 from tipi.serve.folder import claimed
 from tipi.serve.limits import Limits
-from tipi.serve.server import serving
+from tipi.serve.server import Server
 
 
 @pytest.fixture(scope="session")
@@ -98,20 +98,18 @@ def running(model):
         settings = tipi.methods.configure(method)
         classifier = Classifier("tiny", model(), settings, torch.device("cpu"))
         limits = Limits(**{"body": 100_000, "batch": 32, "streams": 20, "queue": 20} | limits)
-        options = {"token": token, "checkpoint_every": every, "evict_after": idle}
-        with (
-            listen("127.0.0.1", 0, token) as listener,
-            claimed(state) as folder,
-            serving(classifier, folder, limits, **options) as server,
-        ):
+        options = {"checkpoint_every": every, "evict_after": idle}
+        with listen("127.0.0.1", 0, token) as listener, claimed(state) as folder:
+            server = Server(classifier, folder, limits, token)
             client = Client(f"127.0.0.1:{listener.getsockname()[1]}")
-            thread = threading.Thread(target=server.run, args=([listener],))
+            client.stop = server.stop
+            thread = threading.Thread(target=server.run, args=(listener,), kwargs=options)
             thread.start()
             try:
                 with client:
                     yield client
             finally:
-                server.should_exit = True
+                server.stop()
                 thread.join()
 
     return run

@@ -109,6 +109,24 @@ def test_a_busy_server_refuses_at_once_and_still_reports(start, png, until, monk
     assert list(server.streams()) == ["a", "b"]
 
 
+def test_a_stop_finishes_one_step_and_refuses_those_waiting(start, png, until, monkeypatch):
+    server, turn, forward = start(), threading.Barrier(2, timeout=60), Adapter.forward
+
+    def held(*call):
+        turn.wait()
+        turn.wait()
+        return forward(*call)
+
+    monkeypatch.setattr(Adapter, "forward", held)
+    with ThreadPoolExecutor(2) as pool:
+        sent = [pool.submit(server.post, "/streams/a/predict", content=png) for _ in range(2)]
+        turn.wait()
+        until(lambda: metrics(server)["tipi_queued_requests",] == 2)
+        server.stop()
+        turn.wait()
+    assert sorted(each.result().status_code for each in sent) == [200, 503]
+
+
 @pytest.mark.parametrize(("length", "status"), [(10**12, b"413"), (100, b"408")])
 def test_a_body_that_never_comes_does_not_keep_its_place(server, monkeypatch, length, status):
     monkeypatch.setattr("tipi.serve.intake.UPLOAD_SECONDS", 0.05)

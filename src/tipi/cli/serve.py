@@ -57,21 +57,15 @@ def serve(
         from tipi.devices import usable_device
         from tipi.models import load_model
         from tipi.serve.classifier import Classifier
-        from tipi.serve.server import run, serving
+        from tipi.serve.server import Server
 
         settings = methods.configure(method or methods.DEFAULT, preset)
         target = usable_device(device)
         name = Path(os.path.abspath(model)).name  # noqa: PTH100 (a link keeps its own name)
         classifier = Classifier(name, load_model(model, weights), settings, target)
-        with serving(
-            classifier,
-            folder,
-            limits,
-            token=token,
-            checkpoint_every=checkpoint_every,
-            evict_after=evict_after,
-        ) as server:
-            address, port = listener.getsockname()[:2]
-            url = f"http://{f'[{address}]' if ':' in address else address}:{port}"
-            console.print(f"serving {name} with {settings.name} at {url}; state is in {state}")
-            run(server, listener)
+        server = Server(classifier, folder, limits, token)
+        server.stop_on_signals()
+        address, port = listener.getsockname()[:2]
+        url = f"http://{f'[{address}]' if ':' in address else address}:{port}"
+        console.print(f"serving {name} with {settings.name} at {url}; state is in {state}")
+        server.run(listener, checkpoint_every=checkpoint_every, evict_after=evict_after)

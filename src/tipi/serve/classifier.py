@@ -8,6 +8,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
+from tipi.data.dataset import Pixels
 from tipi.data.images import read_image
 from tipi.methods import Method
 from tipi.models import Pretrained
@@ -28,9 +29,9 @@ class Classifier:
         # Some mismatches of model and method show only in a call. They should stop the start.
         self.origin.fork()(torch.zeros(2, *self.sample))
 
-    def batch(self, file: bytes, *, crop: bool) -> Tensor:
-        pixels = read_image(cast(Path, _Upload(file)))
-        return self.preprocessing.tensor(self.preprocessing.fit(pixels, crop=crop)[None])
+    def pixels(self, file: bytes, *, crop: bool) -> Pixels:
+        """A batch of one. It is not yet a tensor, as only the model's thread should use torch."""
+        return self.preprocessing.fit(read_image(cast(Path, _Upload(file))), crop=crop)[None]
 
     def scores(self, output: Any) -> Tensor:
         return self._prediction(output).scores.float().cpu()

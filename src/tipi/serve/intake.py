@@ -2,9 +2,10 @@
 
 import asyncio
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import TypeVar
+from queue import SimpleQueue
+from typing import Any, TypeVar
 
 from starlette.requests import ClientDisconnect, Request
 
@@ -15,13 +16,13 @@ T = TypeVar("T")
 
 
 class Intake:
-    """Used from the event loop alone, which stays free to refuse and to answer probes."""
+    """The event loop hands work over, and so stays free to refuse and to answer probes."""
 
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
         self.queued = 0
-        # Torch spreads one step over every core, and each step at once would hold its activations.
-        self._model = ThreadPoolExecutor(1, "model")
+        self.stopping = False
+        self._turns: SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = SimpleQueue()
         self._decoders = ThreadPoolExecutor(2, "decoder")
 
     @contextmanager
@@ -54,12 +55,24 @@ class Intake:
         return await asyncio.wrap_future(self._decoders.submit(work))
 
     async def in_turn(self, work: Callable[[], T]) -> T:
-        return await asyncio.wrap_future(self._model.submit(work))
+        future: Future[T] = Future()
+        self._turns.put((work, future))
+        return await asyncio.wrap_future(future)
+
+    def take_turns(self) -> None:
+        """Do the model's work on the calling thread, one request at a time, until `close`."""
+        for work, future in iter(self._turns.get, None):
+            if future.set_running_or_notify_cancel():
+                try:
+                    if self.stopping:
+                        raise Refusal(503, "the server is stopping; retry shortly")
+                    future.set_result(work())
+                except Exception as error:
+                    future.set_exception(error)
 
     def close(self) -> None:
-        """Finish the step under way, and drop those that are waiting."""
-        for pool in (self._decoders, self._model):
-            pool.shutdown(cancel_futures=True)
+        self._turns.put(None)
+        self._decoders.shutdown(cancel_futures=True)
 
     def _check_size(self, size: int) -> None:
         if size > self.limits.body:

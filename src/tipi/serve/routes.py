@@ -7,6 +7,7 @@ import torch
 from fastapi import APIRouter, Request, Response
 from torch import Tensor
 
+from tipi.data.dataset import Pixels
 from tipi.serve import protocol
 from tipi.serve.classifier import Classifier
 from tipi.serve.intake import Intake
@@ -81,6 +82,9 @@ def protocol_routes(classifier: Classifier, streams: Streams, intake: Intake) ->
 def stream_routes(classifier: Classifier, streams: Streams, intake: Intake) -> APIRouter:
     router = APIRouter(prefix="/streams")
 
+    def answer(stream: str, pixels: Pixels) -> list[Json]:
+        return classifier.likeliest(streams.learn(stream, classifier.preprocessing.tensor(pixels)))
+
     @router.get("")
     async def list_streams() -> Json:
         return {"streams": [stream.record() for stream in streams]}
@@ -96,8 +100,8 @@ def stream_routes(classifier: Classifier, streams: Streams, intake: Intake) -> A
         streams.admit(stream)
         with intake.place():
             body = await intake.body(request)
-            x = await intake.decode(lambda: classifier.batch(body, crop=crop))
-            labels = await intake.in_turn(lambda: classifier.likeliest(streams.learn(stream, x)))
+            pixels = await intake.decode(lambda: classifier.pixels(body, crop=crop))
+            labels = await intake.in_turn(lambda: answer(stream, pixels))
         return {"stream": stream, "labels": labels}
 
     @router.post("/{stream}/reset")

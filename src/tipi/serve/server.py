@@ -2,8 +2,7 @@
 
 import signal
 import socket
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import uvicorn
@@ -20,35 +19,44 @@ _GRACE_SECONDS = 5
 _KEEP_ALIVE_SECONDS = 75
 
 
-@contextmanager
-def serving(
-    classifier: Classifier,
-    folder: Path,
-    limits: Limits,
-    *,
-    token: str | None,
-    checkpoint_every: float,
-    evict_after: float,
-) -> Iterator[uvicorn.Server]:
-    streams = Streams(classifier.origin, folder, most=limits.streams)
-    with (
-        streams.checkpointing(every=checkpoint_every, evict_after=evict_after),
-        closing(Intake(limits)) as intake,
-    ):
+class Server:
+    def __init__(
+        self, classifier: Classifier, folder: Path, limits: Limits, token: str | None
+    ) -> None:
+        self._streams = Streams(classifier.origin, folder, most=limits.streams)
+        self._intake = Intake(limits)
         config = uvicorn.Config(
-            create_app(classifier, streams, intake, token),
+            create_app(classifier, self._streams, self._intake, token),
             lifespan="off",
             log_config=None,
             access_log=False,
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,
             timeout_graceful_shutdown=_GRACE_SECONDS,
         )
-        yield uvicorn.Server(config)
+        self._http = uvicorn.Server(config)
 
+    def run(self, listener: socket.socket, *, checkpoint_every: float, evict_after: float) -> None:
+        """The model works on this thread, which loaded it, and HTTP gets another.
 
-def run(server: uvicorn.Server, listener: socket.socket) -> None:
-    """Answer until Ctrl-C or SIGTERM."""
-    # uvicorn raises the signal again once it has stopped, which would skip the last checkpoint.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with suppress(KeyboardInterrupt):
-        server.run([listener])
+        Each thread that has used torch keeps a team of OpenMP threads. With two teams there are
+        more threads than cores, and they go to sleep after every operation instead of spinning.
+        """
+        with (
+            self._streams.checkpointing(every=checkpoint_every, evict_after=evict_after),
+            ThreadPoolExecutor(1, "http") as thread,
+        ):
+            http = thread.submit(self._http.run, [listener])
+            http.add_done_callback(lambda _: self._intake.close())
+            try:
+                self._intake.take_turns()
+            finally:
+                self.stop()
+            http.result()
+
+    def stop(self) -> None:
+        """Finish the step under way, and refuse the requests that are waiting."""
+        self._intake.stopping = self._http.should_exit = True
+
+    def stop_on_signals(self) -> None:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: self.stop())

@@ -157,7 +157,10 @@ class Streams:
 
         def repeat() -> None:
             while not stop.wait(min(every, evict_after)):
-                self.checkpoint(evict_after)
+                # A thread that ends takes its OpenMP team with it; see `Server.run`.
+                once = threading.Thread(target=self.checkpoint, args=(evict_after,))
+                once.start()
+                once.join()
 
         thread = threading.Thread(target=repeat, name="checkpoints")
         thread.start()
