@@ -1,14 +1,28 @@
-"""Where files are cached, and how they are written whole or not at all."""
+"""Where files are cached, which may be replaced, and how they are written whole or not at all."""
 
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from tipi.errors import TipiError
 
 
 def cache_folder() -> Path:
     return Path(os.environ.get("TIPI_CACHE") or Path.home() / ".cache" / "tipi")
+
+
+def check_apart(out: Path, inputs: Iterable[Path | None]) -> None:
+    for path in filter(None, inputs):
+        both_exist = out.exists() and path.exists()
+        if out.samefile(path) if both_exist else out.resolve() == path.resolve():
+            raise TipiError(f"--out {out} is one of the inputs; choose another name")
+
+
+def check_vacant(out: Path, *, overwrite: bool) -> None:
+    if out.exists() and not overwrite:
+        raise TipiError(f"{out} already exists; choose another name, or pass --overwrite")
 
 
 @contextmanager

@@ -32,7 +32,7 @@ def test_a_cut_video_gives_its_frames_and_then_a_failure(tmp_path):
     path = record(tmp_path / "cut.mov")
     path.write_bytes(path.read_bytes()[:-4000])
     [source] = open_inputs([path])
-    *frames, (_, failure) = source.read(None)
+    *frames, (_, failure) = source.read(None, lambda _: True)
     assert np.array_equal([pixels for _, pixels in frames], FRAMES[:3])
     assert "cut.mov" in str(failure)
 

@@ -1,6 +1,7 @@
 """`tipi predict`: adapt and predict over images, arrays or video."""
 
 import sys
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -21,6 +22,12 @@ def predict(
         Path | None, Option(help="A .jsonl or .csv file.", show_default="JSONL to stdout")
     ] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an existing --out.")] = False,
+    state: Annotated[
+        Path | None, Option(help="Save what is learned here, and go on from it. Needs --out.")
+    ] = None,
+    exact: Annotated[
+        bool, Option("--exact", help="Keep buffered inputs in --state too, to resume bit for bit.")
+    ] = False,
     labels: Annotated[
         Path | None, Option(help="A CSV of files and labels, or a .npy for an array.")
     ] = None,
@@ -44,17 +51,26 @@ def predict(
     from rich.progress import MofNCompleteColumn, Progress
 
     from tipi.cli.terminal import console
+    from tipi.files import check_vacant
     from tipi.prediction.inputs import open_inputs
-    from tipi.prediction.rows import check_destination, write_rows
+    from tipi.prediction.rows import Row, check_destination, write_rows
 
     if batch_size < 1:
         raise TipiError(f"--batch-size is {batch_size}; give 1 or more")
     if not 0 <= seed < 2**63:
         raise TipiError(f"--seed is {seed}; give a number from 0 to 2**63 - 1")
+    if state and not out:
+        raise TipiError("--state needs --out, to tell which rows are written; name a file")
+    if state and state.is_dir():
+        raise TipiError(f"--state {state} is a folder; name a file")
+    if exact and not state:
+        raise TipiError("--exact is about the saved state; give --state too")
     sources = open_inputs(inputs, labels)
     if out:
         tables = [folder / "labels.csv" for folder in inputs]
-        check_destination(out, overwrite=overwrite, keep=[*inputs, *tables, labels, weights])
+        check_destination(out, keep=[*inputs, *tables, labels, weights, state])
+        if not (state and state.exists()):  # a state may have the file to continue
+            check_vacant(out, overwrite=overwrite)
 
     # Importing torch takes seconds, which the mistakes above should not wait for.
     from tipi import methods
@@ -62,6 +78,7 @@ def predict(
     from tipi.models import load_model
     from tipi.prediction.batches import batches
     from tipi.prediction.feeds import plan
+    from tipi.prediction.journal import Journal, sole_use
     from tipi.prediction.predictor import Predictor
 
     settings = methods.configure(method or methods.DEFAULT, preset)
@@ -79,18 +96,37 @@ def predict(
         plan(each, predictor.names, pretrained.ids, shuffle=shuffle, seed=seed, note=console.print)
         for each in sources
     ]
-    stream = batches(feeds, pretrained.preprocessing, size=batch_size, crop=crop, failed=failed)
     counts = [source.count for source in sources]
-    with Progress(
+    progress = Progress(
         *Progress.get_default_columns(),
         MofNCompleteColumn(),
         console=console,
         redirect_stdout=False,
         disable=not out and sys.stdout.isatty(),  # The rows would tear through the bar.
-    ) as progress:
-        total = sum(filter(None, counts)) if all(counts) else None
-        rows = progress.track(predictor.rows(stream, failed), total, description=settings.name)
-        write_rows(rows, out, overwrite=overwrite)
+    )
+    task = progress.add_task(
+        settings.name, total=sum(filter(None, counts)) if all(counts) else None
+    )
+
+    def answers(unseen: Callable[[str], bool]) -> Iterator[list[Row]]:
+        def wanted(name: str) -> bool:
+            progress.advance(task)
+            return unseen(name)
+
+        fit = pretrained.preprocessing
+        stream = batches(feeds, fit, size=batch_size, crop=crop, failed=failed, wanted=wanted)
+        return predictor.rows(stream, failed)
+
+    if state and out:
+        with sole_use(state):
+            journal = Journal(predictor.adapter, state, out, overwrite=overwrite, exact=exact)
+            if journal.rows_found:
+                console.print(f"continuing {out}, which has {journal.rows_found} rows")
+            with progress:
+                journal.write(answers(journal.wanted))
+    else:
+        with progress:
+            write_rows(answers(lambda _: True), out, overwrite=overwrite)
     console.print(*predictor.summary(), sep="\n")
     if failures:
         console.print(f"{len(failures)} failed, as listed above")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -30,19 +30,20 @@ def batches(
     size: int,
     crop: bool,
     failed: Callable[[str], None],
+    wanted: Callable[[str], bool],
 ) -> Iterator[tuple[Tensor, tuple[Tag, ...]]]:
-    """Batches of `size` readable images. `failed` hears of each of the others."""
+    """Batches of `size` images whose names are `wanted`. `failed` hears of the unreadable ones."""
 
-    def images() -> Iterator[tuple[Pixels, Tag]]:
-        for source, truths, shuffle in feeds:
-            for index, pixels in source.read(shuffle):
-                if isinstance(pixels, TipiError):
-                    failed(str(pixels))
-                else:
-                    tag = Tag(source.name(index), truths[index] if truths else None)
-                    yield preprocessing.fit(pixels, crop=crop), tag
+    def images(feed: Feed) -> Iterator[tuple[Pixels, Tag]]:
+        source, truths, shuffle = feed
+        for index, pixels in source.read(shuffle, lambda index: wanted(source.name(index))):
+            if isinstance(pixels, TipiError):
+                failed(str(pixels))
+            else:
+                tag = Tag(source.name(index), truths[index] if truths else None)
+                yield preprocessing.fit(pixels, crop=crop), tag
 
-    stream = images()
+    stream = chain.from_iterable(map(images, feeds))
     for batch in _one_ahead(lambda: list(islice(stream, size))):
         pixels, tags = zip(*batch, strict=True)
         yield preprocessing.tensor(np.stack(pixels)), tags

@@ -15,6 +15,8 @@ from tipi.errors import TipiError
 
 Read = tuple[int, Pixels | TipiError]
 """An image's place in its source, and its pixels or the reason that there are none."""
+Wanted = Callable[[int], bool]
+"""Asked once about each place, in the order of reading."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class Labels:
 class Source:
     count: int | None
     name: Callable[[int], str]
-    read: Callable[[np.random.Generator | None], Iterator[Read]]
+    read: Callable[[np.random.Generator | None, Wanted], Iterator[Read]]
     """Shuffles with the generator, if given one."""
     labels: Labels | None = None
     set_aside: Sequence[str] = ()
@@ -118,10 +120,10 @@ def _open_array(path: Path, label_file: Path | None) -> Source:
 
 
 def _open_video(path: Path) -> Source:
-    def read(_: np.random.Generator | None) -> Iterator[Read]:
+    def read(_: np.random.Generator | None, wanted: Wanted) -> Iterator[Read]:
         """Frames always come in time order, and damage ends them."""
         try:
-            yield from enumerate(video.read_frames(path))
+            yield from (frame for frame in enumerate(video.read_frames(path)) if wanted(frame[0]))
         except TipiError as error:
             yield -1, error
 
@@ -134,9 +136,10 @@ def _numbered(path: Path) -> Callable[[int], str]:
 
 def _reader(
     image: Callable[[int], Pixels], count: int
-) -> Callable[[np.random.Generator | None], Iterator[Read]]:
-    def read(shuffle: np.random.Generator | None) -> Iterator[Read]:
-        for index in map(int, shuffle.permutation(count)) if shuffle else range(count):
+) -> Callable[[np.random.Generator | None, Wanted], Iterator[Read]]:
+    def read(shuffle: np.random.Generator | None, wanted: Wanted) -> Iterator[Read]:
+        order = map(int, shuffle.permutation(count)) if shuffle else range(count)
+        for index in filter(wanted, order):
             try:
                 yield index, image(index)
             except TipiError as error:

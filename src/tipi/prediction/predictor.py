@@ -1,6 +1,7 @@
 """A pretrained model that adapts over batches, scored beside its unadapted self."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -22,9 +23,9 @@ class Predictor:
         normalization = (preprocessing.mean, preprocessing.std)
         self.adapter = tipi.adapt(model.module, method, seed=seed, normalization=normalization)
         self.adapter.to(device)
-        self._unadapted = tipi.adapt(model.module, "source").to(device)
+        self._module, self._device = model.module, device
         blank = preprocessing.tensor(np.zeros((1, *preprocessing.size, 3), np.uint8))
-        classes = self._unadapted_probabilities(blank).shape[1]
+        classes = _probabilities(self.adapter.fork(), blank).shape[1]
         self.names = model.labels or tuple(map(str, range(classes)))
         if len(self.names) != classes:
             raise TipiError(
@@ -35,25 +36,25 @@ class Predictor:
 
     def rows(
         self, batches: Iterable[tuple[torch.Tensor, tuple[Tag, ...]]], failed: Callable[[str], None]
-    ) -> Iterator[Row]:
+    ) -> Iterator[list[Row]]:
+        """The rows of each batch. The adapter sees the next only once they have been taken."""
         tagged = ((x, (x, tags)) for x, tags in batches)
         for answer, (x, tags) in loop.run(self.adapter, tagged):
             self._score(x, answer.probabilities, tags)
+            rows = []
             for tag, probabilities in zip(tags, answer.probabilities, strict=True):
                 if not probabilities.isfinite().all():
                     failed(f"{tag.name}: the model's output is not finite; check its weights")
                     continue
                 index = int(probabilities.argmax())
-                self.predicted += 1
-                yield Row(tag.name, index, self.names[index], round(float(probabilities[index]), 6))
+                confidence = round(float(probabilities[index]), 6)
+                rows.append(Row(tag.name, index, self.names[index], confidence))
+            self.predicted += len(rows)
+            yield rows
 
     def summary(self) -> Iterator[str]:
-        status = self.adapter.status()
-        facts = [f"{self.predicted} images", f"{status.updates} updates"]
-        if status.drift is not None:
-            facts.append(f"drift {status.drift:.2f}")
-        facts += [f"{count} not learned from ({why})" for why, count in status.skipped.items()]
-        yield ", ".join(facts)
+        yield f"{self.predicted} images"
+        yield str(self.adapter.status())
         if self.labelled:
             yield (
                 f"accuracy {self.right / self.labelled:.1%} adapted, "
@@ -64,16 +65,22 @@ class Predictor:
     def _score(self, x: torch.Tensor, probabilities: torch.Tensor, tags: tuple[Tag, ...]) -> None:
         if all(tag.truth is None for tag in tags):
             return
-        unadapted = self._unadapted_probabilities(x)
+        unadapted = _probabilities(self._unadapted, x)
         for tag, ours, theirs in zip(tags, probabilities, unadapted, strict=True):
             if tag.truth is not None:
                 self.labelled += 1
                 self.right += _is_right(ours, tag.truth)
                 self.right_unadapted += _is_right(theirs, tag.truth)
 
-    def _unadapted_probabilities(self, x: torch.Tensor) -> torch.Tensor:
-        [(answer, _)] = loop.run(self._unadapted, [(x, None)])
-        return answer.probabilities
+    @cached_property
+    def _unadapted(self) -> tipi.Adapter:
+        """A further copy of the model, which only labels call for."""
+        return tipi.adapt(self._module, "source").to(self._device)
+
+
+def _probabilities(adapter: tipi.Adapter, x: torch.Tensor) -> torch.Tensor:
+    [(answer, _)] = loop.run(adapter, [(x, None)])
+    return answer.probabilities
 
 
 def _is_right(probabilities: torch.Tensor, truth: int) -> bool:
