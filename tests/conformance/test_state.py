@@ -303,3 +303,12 @@ def test_version_1_opens():
         [-0.2619, 0.2794, -0.1686, -0.1015], abs=1e-4
     )
     assert adapter(torch.eye(3)).isfinite().all()
+
+
+def test_the_manuals_example_runs(tmp_path, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs/deploy.md").read_text("utf-8")
+    names = {"model": convnet(), "stream": stream(8)}
+    monkeypatch.chdir(tmp_path)
+    exec(page.split("```python\n")[1].split("```")[0], names)
+    assert names["adapter"].status().samples == 64
+    torch.testing.assert_close(names["plain"](images()), names["adapter"].predict(images()))

@@ -5,11 +5,19 @@ import warnings
 
 import typer
 
-from tipi.cli import bench, corrupt, demo, predict, train
+from tipi.cli import bench, corrupt, demo, export, predict, serve, train
 from tipi.errors import TipiError
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
-for command in (demo.demo, predict.predict, bench.bench, train.train, corrupt.corrupt):
+for command in (
+    demo.demo,
+    predict.predict,
+    serve.serve,
+    export.export,
+    bench.bench,
+    train.train,
+    corrupt.corrupt,
+):
     app.command()(command)
 
 

@@ -1,0 +1,37 @@
+"""`tipi export`: write an adapted model as safetensors, torch.export or ONNX."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+
+def export(
+    model: Annotated[str, Argument(help="The unadapted model, as given to `tipi predict`.")],
+    state: Annotated[Path, Option(help="A saved state of that model.")],
+    out: Annotated[Path, Option(help="A .safetensors, .pt2 (torch.export) or .onnx file.")],
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace an existing --out.")] = False,
+    weights: Annotated[Path | None, Option(help="A checkpoint for MODEL.")] = None,
+    per_sample: Annotated[
+        bool,
+        Option("--per-sample", help="Answer as a batch-statistics method does a lone sample."),
+    ] = False,
+) -> None:
+    """Write the adapted model as a file that runs without tipi."""
+    from tipi import adapt, exporting, storage
+    from tipi.cli.terminal import console
+    from tipi.files import check_apart, check_vacant
+    from tipi.models import load_model
+
+    exporting.check_format(out)
+    check_apart(out, [state, weights, *Path(model).expanduser().glob("*.safetensors")])
+    check_vacant(out, overwrite=overwrite)
+    method = storage.read(state).identity.method
+
+    pretrained = load_model(model, weights)
+    adapter = adapt(pretrained.module, method)
+    adapter.load(state)
+    adapted = replace(pretrained, module=adapter.export(per_sample=per_sample))
+    exporting.write(adapted, adapter.network.reader, out)
+    console.print(f"wrote {out}, adapted by {method} over {adapter.status().samples} samples")
