@@ -8,6 +8,7 @@ from tipi.methods import METHODS
 
 # Settings under which each method learns visibly from an untrained model's unsure predictions.
 EAGER = {
+    "tipi-stream": {"window": 4, "effort": 1, "variety": 0},
     "tipi": {"rate_per_sample": 0.01},
     "tipi-eata": {"rate_per_sample": 0.01, "entropy_margin": 1.1, "cosine_margin": 1.1},
     "tent": {"rate": 0.1},

@@ -84,9 +84,9 @@ class Adapter(nn.Module):
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """Predict and learn. Takes and returns what the model does."""
-        with self._turn():
+        with self._turn(), self.network.journal() as tensors:
             call = self.network.admit(Call.of(args, kwargs))
-            before = self._snapshot()
+            before = State(tensors, self._memory, self._status)
             try:
                 good = finite_rows(call.x)
                 output = answer_rows(self.network, call, good, lambda c: self._learn(c, before))
@@ -106,7 +106,8 @@ class Adapter(nn.Module):
         with self._lock:
             moved = drift(self._origin.tensors, self.network.statistics())
             follows = self.method.statistics.momentum > 0
-            return replace(copy.deepcopy(self._status), drift=moved if follows else None)
+            known = {"drift": moved if follows else None} | self.method.report(self._memory)
+            return replace(copy.deepcopy(self._status), **known)
 
     def reset(self) -> None:
         """Forget the stream, and become equal to a fresh adapter."""
@@ -176,7 +177,9 @@ class Adapter(nn.Module):
         step = self._step(call, learning=True)
         output = self.method.adapt(step).output
         remembered = [t for name, t in step.memory.items() if t is not self._memory.get(name)]
-        learned = [self.network.weights(), *self.network.statistics().values(), *remembered]
+        learned = [t.sum() for t in remembered if t.is_floating_point()]
+        if self.network.touched:
+            learned += [self.network.weights(), *self.network.statistics().values()]
         if not self.network.vector(learned).isfinite().all():
             return self._recover(call, before)
 

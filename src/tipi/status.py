@@ -1,6 +1,7 @@
 """What an adapter reports about its stream."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -10,7 +11,7 @@ class Status:
     batches: int = 0
     """Calls that reached the method."""
     updates: int = 0
-    """Optimiser steps, or changes to T3A's supports."""
+    """Optimiser steps, or changes to T3A's supports or to the default method's statistics."""
     skipped: dict[str, int] = field(default_factory=dict)
     """Samples left out of learning, by reason."""
     drift: float | None = None
@@ -18,3 +19,13 @@ class Status:
 
     None where the model has no such statistics, or the method does not follow them.
     """
+    mode: Literal["learning", "holding", "fallen back"] | None = None
+    """What the default method is doing. Other methods never judge their stream, and have None."""
+    reason: str | None = None
+    """Why it is in that mode."""
+
+    def __str__(self) -> str:
+        parts = [f"{self.samples} samples", f"{self.updates} updates"]
+        parts += [] if self.drift is None else [f"drift {self.drift:.2f}"]
+        parts += [f"{count} skipped ({why})" for why, count in self.skipped.items()]
+        return ", ".join(parts) + (f"; {self.mode}: {self.reason}" if self.mode else "")

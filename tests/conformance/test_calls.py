@@ -14,7 +14,6 @@ from torch import nn
 from zoo import (
     ALL,
     CLASSES,
-    LEARNERS,
     Wrapped,
     assert_same_future,
     changed,
@@ -27,6 +26,7 @@ from zoo import (
 )
 
 import tipi
+from tipi.methods import METHODS, Learner
 
 pytestmark = pytest.mark.parametrize("method", ALL)
 
@@ -238,7 +238,7 @@ class Fuse:
 @pytest.mark.parametrize("error", [KeyboardInterrupt, torch.OutOfMemoryError])
 def test_an_interrupted_step_leaves_no_trace(method, error):
     fuse = Fuse(error)
-    options = {"steps": 2} if method in LEARNERS else {}
+    options = {"steps": 2} if issubclass(METHODS[method], Learner) else {}
     adapter, twin = twins(method, Wrapped(fuse), **options)
     for passes in range(20):
         fuse.left = passes

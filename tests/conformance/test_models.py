@@ -47,7 +47,8 @@ def adapted(model, method, batches=None, **options):
 
 @every_learner
 def test_every_norm_layer_adapts_and_nothing_else(method):
-    names = ("weight", "bias", "running_mean", "running_var", "num_batches_tracked")
+    names = ["weight", "bias", "running_mean", "running_var"]
+    names += [] if method == "tipi-stream" else ["num_batches_tracked"]
     assert adapted(convnet(), method) == {f"{layer}.{name}" for layer in (1, 4) for name in names}
 
 
@@ -179,7 +180,7 @@ def test_ambiguous_output_names_the_remedy_which_works(width):
     with pytest.raises(tipi.TipiError, match="output="):
         tipi.adapt(model)(images())
     adapter = tipi.adapt(model, output=lambda out: out["shape"])
-    assert adapter(images())["shape"].shape == (8, width)
+    assert adapter(images(16))["shape"].shape == (16, width)
     assert adapter.status().updates == 1
 
 
@@ -189,7 +190,8 @@ def serves(method, model, task, *, methods, reason):
             eager(model, method, task=task)(images())
         return
     moved = adapted(model, method, task=task)
-    assert any(name.endswith("weight") for name in moved) == (method in LEARNERS)
+    learns = method in LEARNERS and (method, task) != ("tipi-stream", "regression")
+    assert any(name.endswith("weight") for name in moved) == learns
     assert eager(model, method, task=task)(images()).shape == model(images()).shape
 
 
@@ -197,14 +199,14 @@ def serves(method, model, task, *, methods, reason):
 @pytest.mark.parametrize("task", ["classification", "dense"])
 def test_dense_logits(method, task):
     model = nn.Sequential(*convnet()[:6], nn.Conv2d(8, CLASSES, 1))
-    methods = ("source", "bn", "tent", "tipi")
+    methods = ("source", "bn", "tent", "tipi", "tipi-stream")
     serves(method, model, task, methods=methods, reason="class logits|linear head")
 
 
 @every_method
 @pytest.mark.parametrize("outputs", [1, 3])
 def test_multilabel(method, outputs):
-    model, methods = convnet(outputs=outputs), ("source", "bn", "tent", "tipi")
+    model, methods = convnet(outputs=outputs), ("source", "bn", "tent", "tipi", "tipi-stream")
     serves(method, model, "multilabel", methods=methods, reason="the task is multilabel")
 
 
@@ -212,7 +214,8 @@ def test_multilabel(method, outputs):
 @pytest.mark.parametrize("outputs", [1, 3])
 def test_regression(method, outputs):
     model = Wrapped(lambda z: z.squeeze(1), convnet(outputs=outputs))
-    serves(method, model, "regression", methods=("source", "bn", "tipi"), reason="is regression")
+    methods = ("source", "bn", "tipi", "tipi-stream")
+    serves(method, model, "regression", methods=methods, reason="is regression")
 
 
 @pytest.mark.parametrize("method", [*LEARNERS, "t3a"])
@@ -472,7 +475,7 @@ def test_real_architectures(method, architecture):
         return
     adapter = eager(architecture, method)
     before = weights(adapter)
-    for x in (images(6, 32), images(1, 32, seed=1)):
+    for x in (images(18 if method == "tipi-stream" else 6, 32), images(1, 32, seed=1)):
         output, expected = adapter(x), architecture(x)
         assert type(output) is type(expected)
         logits = getattr(output, "logits", output)
@@ -501,7 +504,7 @@ def test_all_53_norm_layers_of_resnet50_adapt(method):
 def test_torchvision_segmenter():
     model = torchvision.models.segmentation.lraspp_mobilenet_v3_large(weights_backbone=None)
     adapter = tipi.adapt(model, task="dense")
-    assert adapter(images(2, 32))["out"].shape == (2, 21, 32, 32)
+    assert adapter(images(16, 32))["out"].shape == (16, 21, 32, 32)
     assert adapter.status().updates == 1
 
 

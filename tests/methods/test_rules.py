@@ -89,7 +89,7 @@ def test_tipi_by_default(model, steps, monkeypatch):
             plain.descend((reverse_kl(plain.aside(x + noise), clean) + entropy(clean)).mean())
         return plain.answer(x)
 
-    assert_follows(tipi.adapt(model, steps=steps), rule)
+    assert_follows(tipi.adapt(model, "tipi", steps=steps), rule)
 
 
 @pytest.mark.parametrize(

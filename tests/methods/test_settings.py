@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pytest
 import timm
 import torch
-from zoo import Wrapped, convnet, images, play
+from zoo import Wrapped, convnet, eager, images, play
 
 import tipi
 from tipi.methods import METHODS, PRESETS, Learner, Tent, Tipi, TransformationSet, configure
@@ -18,8 +18,9 @@ def test_every_method_takes_every_preset(method, preset):
     assert play(tipi.adapt(convnet(), method, preset=preset)).isfinite().all()
 
 
-def test_the_default_is_tipi_with_the_imagenet_preset():
-    assert tipi.adapt(convnet()).method == configure("tipi", "imagenet") == Tipi()
+def test_the_defaults():
+    assert tipi.adapt(convnet()).method == configure("tipi-stream", "cifar10")
+    assert configure("tipi") == configure("tipi", "imagenet") == Tipi()
 
 
 def test_options_override_the_preset_and_the_settings_object():
@@ -45,6 +46,8 @@ def test_options_override_the_preset_and_the_settings_object():
         ({"normalization": (0.5, 0)}, "std above 0"),
         ({"normalization": 0.5}, r"\(mean, std\)"),
         ({"output": "logits"}, "give a function"),
+        ({"method": "tipi-stream", "window": 2}, "window must be at least 4"),
+        ({"method": "tipi-stream", "effort": 2}, "at most 1"),
         ({"seed": None}, "seed must be a whole number"),
         ({"source_data": [images()]}, "tipi does not use source_data"),
         ({"method": "eata", "source_data": []}, "source_data is empty"),
@@ -53,7 +56,7 @@ def test_options_override_the_preset_and_the_settings_object():
 )
 def test_mistakes_are_named(arguments, message):
     with pytest.raises(tipi.TipiError, match=message):
-        tipi.adapt(convnet(), **arguments)
+        tipi.adapt(convnet(), **{"method": "tipi"} | arguments)
 
 
 def test_t3a_refuses_a_head_that_does_not_give_the_logits():
@@ -85,7 +88,7 @@ def test_a_users_transformations():
             return search.x.flip(3)
 
     def answers(transformations):
-        return play(tipi.adapt(convnet(), transformations=transformations, rate_per_sample=0.01))
+        return play(eager(convnet(), "tipi", transformations=transformations))
 
     assert torch.equal(answers(Mirror()), answers(lambda x: x.flip(3)))
     assert torch.equal(answers(Mirror()), answers([lambda x: x, lambda x: x.flip(3)]))

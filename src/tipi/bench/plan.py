@@ -82,7 +82,8 @@ def _entries(
     if not methods:
         return
     model = _open_model(data.model, data.weights)
-    weights, sample = model_fingerprint(model), _sample(data, data.crop)
+    weights = model_fingerprint(model)
+    sample = replace(_sample(data, data.crop), classes=tuple(data.classes or ()))
 
     @cache
     def fingerprint(shift: Shift) -> str:

@@ -16,6 +16,7 @@ from tipi.data.datasets import CORRUPTED, open_dataset
 from tipi.data.labels import class_indices
 from tipi.data.official import OFFICIAL
 from tipi.data.streams import Indices, Shift
+from tipi.errors import TipiError
 from tipi.files import cache_folder, replacing
 from tipi.models import Preprocessing, Pretrained
 
@@ -53,6 +54,8 @@ class Sample:
     limit: int | None
     crop: bool
     skip: int = 0
+    classes: tuple[int, ...] = ()
+    """If any are given, only those of the `limit` images that have these labels."""
 
     def read(self, shift: Shift, *, download: bool = False) -> Dataset:
         """The whole data set. Only a published corruption benchmark holds its shifts ready made."""
@@ -69,6 +72,11 @@ class Sample:
         if model.labels or self.source not in OFFICIAL:
             named = whole.named()
             labels = class_indices(named.classes or (), model.labels, model.ids)[named.labels[rows]]
+        if self.classes:
+            if missing := sorted(set(self.classes) - set(labels)):
+                raise TipiError(f"no image has class {missing[0]}; name others, or raise the limit")
+            kept = np.isin(labels, self.classes)
+            rows, labels = rows[kept], labels[kept]
         contents = whole.fingerprint, fingerprints.of_arrays(rows, labels)
         fingerprint = digest([contents, asdict(model.preprocessing), self.crop])
         images = Fitted(whole.images, rows, model.preprocessing, self.crop)

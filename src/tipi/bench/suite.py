@@ -18,7 +18,7 @@ from pydantic import (
 from tipi.data.corruptions import CORRUPTIONS
 from tipi.data.datasets import CORRUPTED
 from tipi.data.official import OFFICIAL
-from tipi.data.streams import Order, Schedule
+from tipi.data.streams import NONE, Order, Schedule
 from tipi.errors import TipiError
 
 T = TypeVar("T")
@@ -38,6 +38,7 @@ def _beside_suite(path: Path, info: ValidationInfo) -> Path:
 Several = Annotated[list[T], Field(min_length=1), AfterValidator(_distinct)]
 Count = Annotated[int, Field(gt=0)]
 Seed = Annotated[int, Field(ge=0)]
+Index = Annotated[int, Field(ge=0)]
 Severity = Annotated[int, Field(ge=1, le=5)]
 Location = Annotated[Path, Field(strict=False), AfterValidator(_beside_suite)]
 
@@ -89,6 +90,7 @@ class DataEntry(Source):
     corruptions: Annotated[list[str], AfterValidator(_distinct)] = []
     severities: Several[Severity] = [5]
     crop: bool = True
+    classes: Several[Index] | None = None
     source_data: SourceData | None = None
 
     @field_validator("model")
@@ -107,7 +109,7 @@ class DataEntry(Source):
         if self.source in CORRUPTED:
             if not self.corruptions:
                 raise ValueError(f'{self.source} needs corruptions: a list, or "all"')
-        elif unknown := [name for name in self.corruptions if name not in CORRUPTIONS]:
+        elif unknown := [name for name in self.corruptions if name not in (*CORRUPTIONS, NONE)]:
             raise ValueError(f"no corruption {unknown[0]!r}; choose from {', '.join(CORRUPTIONS)}")
         if "severities" in self.model_fields_set and not self.corruptions:
             raise ValueError("severities need corruptions; add some, or remove severities")

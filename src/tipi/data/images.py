@@ -2,8 +2,10 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
@@ -26,21 +28,25 @@ _TOO_LARGE = f"larger than the limit of {MAX_PIXELS:,} pixels; scale it down"
 
 
 def read_image(path: Path) -> Pixels:
+    # Given a name, Pillow maps an uncompressed TIFF, and scrambles it if it is rotated.
+    return decode_image(partial(path.open, "rb"), str(path))
+
+
+def decode_image(opener: Callable[[], IO[bytes]], name: str) -> Pixels:
     """The picture as a viewer shows it: upright, and on white where it is transparent."""
     try:
-        # Given a name, Pillow maps an uncompressed TIFF, and scrambles it if it is rotated.
-        with path.open("rb") as file, Image.open(file, formats=_FORMATS) as image:
+        with opener() as file, Image.open(file, formats=_FORMATS) as image:
             check_size(*image.size)
             pixels = to_rgb(image)
             return _upright(pixels, image.getexif().get(ExifTags.Base.Orientation, 1))
     except Image.DecompressionBombError as error:
-        raise TipiError(f"{path}: {_TOO_LARGE}") from error
+        raise TipiError(f"{name}: {_TOO_LARGE}") from error
     except UnidentifiedImageError as error:
-        raise TipiError(f"{path}: not a readable image; save it as JPEG or PNG") from error
+        raise TipiError(f"{name}: not a readable image; save it as JPEG or PNG") from error
     except TipiError as error:
-        raise TipiError(f"{path}: {error}") from error
+        raise TipiError(f"{name}: {error}") from error
     except Exception as error:  # Pillow's decoders raise many types on damaged files.
-        raise TipiError(f"{path}: cannot be read ({error}); replace or remove it") from error
+        raise TipiError(f"{name}: cannot be read ({error}); replace or remove it") from error
 
 
 def _upright(pixels: Pixels, orientation: int) -> Pixels:

@@ -13,6 +13,9 @@ Indices = NDArray[np.int64]
 Schedule = Literal["reset", "continual", "gradual", "mixed", "clean"]
 Order = Literal["shuffled", "sorted", "dirichlet"]
 
+NONE = "none"
+"""In a list of corruptions, the images as they are."""
+
 
 class Shift(NamedTuple):
     """A corruption at a severity. `Shift()` is the images as they are."""
@@ -21,7 +24,7 @@ class Shift(NamedTuple):
     severity: int = 0
 
     def __str__(self) -> str:
-        return f"{self.corruption}-{self.severity}" if self.corruption else "none"
+        return f"{self.corruption}-{self.severity}" if self.corruption else NONE
 
 
 Phases = tuple[tuple[Shift, ...], ...]
@@ -35,7 +38,11 @@ def streams(
         return [((Shift(),),)]
     if schedule == "gradual":
         severities = [*range(1, max(severities)), *range(max(severities), 0, -1)]
-    shifts = tuple(Shift(name, severity) for name in corruptions for severity in severities)
+    shifts = tuple(
+        Shift() if name == NONE else Shift(name, severity)
+        for name in corruptions
+        for severity in (severities[:1] if name == NONE else severities)
+    )
     if schedule == "reset":
         return [((shift,),) for shift in shifts]
     if schedule == "mixed":

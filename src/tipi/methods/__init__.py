@@ -11,6 +11,7 @@ from tipi.methods.method import PRESETS, Learner, Method
 from tipi.methods.roid import Roid
 from tipi.methods.sar import Sar
 from tipi.methods.step import Step
+from tipi.methods.stream import TipiStream
 from tipi.methods.t3a import T3a
 from tipi.methods.tipi import Tipi
 from tipi.methods.transformations import Search, TransformationSet
@@ -33,14 +34,16 @@ __all__ = [
     "Tent",
     "Tipi",
     "TipiEata",
+    "TipiStream",
     "TransformationSet",
     "configure",
 ]
 
 METHODS: dict[str, type[Method]] = {
-    kind.name: kind for kind in (Tipi, TipiEata, Source, Bn, Tent, T3a, Eata, Sar, Deyo, Roid)
+    kind.name: kind
+    for kind in (TipiStream, Tipi, TipiEata, Source, Bn, Tent, T3a, Eata, Sar, Deyo, Roid)
 }
-DEFAULT = "tipi"
+DEFAULT = TipiStream.name
 
 
 def configure(method: str | Method, preset: str | None = None, **options: Any) -> Method:

@@ -71,6 +71,10 @@ class Method:
         with torch.no_grad():
             return self.predict(step)
 
+    def report(self, memory: Memory) -> dict[str, Any]:
+        """The fields of the status that only this method can fill."""
+        return {}
+
     def answers_by_batch(self, network: Network) -> bool:
         """Whether `predict` answers a sample differently according to the rest of its batch."""
         return network.has_statistics and self.statistics.share > 0

@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -41,6 +42,10 @@ class Step:
     def generator(self) -> torch.Generator:
         return torch.Generator(self.x.device).manual_seed(self.seed)
 
+    def rows(self, rows: Tensor | slice) -> Self:
+        """This step, for some of its samples. The memory and the skipped counts are shared."""
+        return replace(self, call=self.call.map_rows(lambda t: t[rows]))
+
     def run(
         self, statistics: Statistics, x: Tensor | None = None, *, rows: Tensor | None = None
     ) -> Prediction:
@@ -49,15 +54,15 @@ class Step:
         if len(self.call) == 1 and statistics.share == 1:
             # A sample's own statistics would erase what sets it apart from the others.
             statistics = Statistics(share=0.0, momentum=statistics.momentum * _LONE_MOMENTUM)
-        if not self.moves_statistics:
+        if statistics.momentum and not self.moves_statistics:
             statistics = replace(statistics, momentum=0.0)
-        learning = self.network.learning
+        learning = self.network.learning if torch.is_grad_enabled() else []
         for parameter in learning:
             parameter.requires_grad_()
         if x is not None:  # a model that calls `.view` relies on the layout that it is given
             call = replace(call, x=x.contiguous() if self.x.is_contiguous() else x)
         prediction = self.network.forward(call, statistics)
-        if torch.is_grad_enabled() and learning and not prediction.scores.requires_grad:
+        if learning and not prediction.scores.requires_grad:
             raise TipiError(
                 "no gradient reaches the parameters that learn; remove no_grad, detach or "
                 "reentrant checkpointing from the model, or name later layers with parameters="

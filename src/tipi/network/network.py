@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, Self
 
 import torch
@@ -14,9 +15,11 @@ from tipi.network.copying import HALVES, adaptable_copy, loose_copies
 from tipi.network.layers import choose_parameters, find_head, has_statistics
 from tipi.network.normalization import Normalization, PerChannel
 from tipi.network.outputs import Prediction, Reader, Task
-from tipi.network.statistics import Statistics, Steering
+from tipi.network.statistics import RUNNING, Statistics, Steering
 
 Owners = dict[str, tuple[nn.Module, str]]
+
+_STEERED = ("running_mean", "running_var", "num_batches_tracked")
 
 
 class Network(nn.Module):
@@ -57,12 +60,38 @@ class Network(nn.Module):
         self._learning = self._owners(choose_parameters(self.model, parameters))
         self._statistics = self._owners(moving)
         self._kept = self._owners([name for name, _ in self.model.named_buffers()])
+        # Any pass may change these. The rest change only when this class lets them.
+        self._volatile = {
+            name: (layer, key)
+            for name, (layer, key) in self._kept.items()
+            if not (has_statistics(layer) and key in _STEERED)
+        }
+        self._journals: list[dict[str, Tensor]] = []
 
     def _owners(self, names: list[str]) -> Owners:
         parts = {name: name.rpartition(".") for name in names}
         return {name: (self.model.get_submodule(p[0]), p[2]) for name, p in parts.items()}
 
     def forward(self, call: Call, statistics: Statistics) -> Prediction:
+        if statistics is not RUNNING or torch.is_grad_enabled():
+            self._touch()
+        if self.reader.sigmoid is not None:
+            return self._pass(call, statistics)
+        # Only a graph shows a final sigmoid, so the first pass keeps one from the head onward.
+        head = self.head.parameters() if self.head and not torch.is_grad_enabled() else ()
+        frozen = [p for p in head if p.is_floating_point() and not p.requires_grad]
+        try:
+            with torch.enable_grad():
+                for parameter in frozen:
+                    parameter.requires_grad_()
+                prediction = self._pass(call, statistics)
+                self.reader = replace(self.reader, sigmoid=prediction.shows_sigmoid())
+        finally:
+            for parameter in frozen:
+                parameter.requires_grad_(False)
+        return Prediction(prediction.output, self.reader)
+
+    def _pass(self, call: Call, statistics: Statistics) -> Prediction:
         self._steering.statistics = statistics
         output = call.apply(self.model)
         # A checkpointed model repeats this pass during the backward one. It must count only once.
@@ -109,13 +138,9 @@ class Network(nn.Module):
         flat = [tensor.reshape(-1) for tensor in tensors]
         return torch.cat(flat) if flat else self.example.new_zeros(0)
 
-    @torch.no_grad()
     def assign(self, weights: Tensor) -> None:
-        learning = self.learning
-        for parameter, part in zip(
-            learning, weights.split([p.numel() for p in learning]), strict=True
-        ):
-            parameter.copy_(part.view(parameter.shape))
+        self._touch()
+        _fill(self.learning, weights)
 
     def snapshot(self) -> dict[str, Tensor]:
         """Copies of the tensors that a call may change, by their names in the model."""
@@ -124,22 +149,59 @@ class Network(nn.Module):
     def statistics(self) -> dict[str, Tensor]:
         return _fetch(self._statistics)
 
+    @property
+    def statistics_layers(self) -> list[Any]:
+        return [layer for layer, name in self._statistics.values() if name == "running_mean"]
+
+    def moments(self) -> Tensor:
+        """All of the running means, and all of the variances, copied into two rows."""
+        running = list(self.statistics().values())
+        return torch.stack([self.vector(running[::2]), self.vector(running[1::2])])
+
+    def assign_moments(self, moments: Tensor) -> None:
+        self._touch()
+        running = list(self.statistics().values())
+        _fill([*running[::2], *running[1::2]], moments.flatten())
+
     def restore(self, state: Mapping[str, Tensor]) -> None:
-        for name, tensor in _fetch(self._learning | self._kept).items():
+        """Put back a snapshot, or a journal."""
+        if len(state) > len(self._volatile):
+            self._touch()
+        owners = self._learning | self._kept
+        for name, tensor in _fetch({name: owners[name] for name in owners.keys() & state}).items():
             if tensor.shape == state[name].shape:
                 tensor.copy_(state[name])
             else:  # the model has resized a buffer of its own
                 setattr(*self._kept[name], state[name].clone())
 
     @contextmanager
+    def journal(self) -> Iterator[dict[str, Tensor]]:
+        """A snapshot that copies only what may have changed, so a plain pass costs next to none."""
+        self._journals.append({name: t.clone() for name, t in _fetch(self._volatile).items()})
+        try:
+            yield self._journals[-1]
+        finally:
+            self._journals.pop()
+
+    @property
+    def touched(self) -> bool:
+        """Whether the weights or the statistics may have changed within the latest journal."""
+        return len(self._journals[-1]) > len(self._volatile)
+
+    def _touch(self) -> None:
+        if waiting := [saved for saved in self._journals if len(saved) == len(self._volatile)]:
+            now = self.snapshot()
+            for saved in waiting:
+                saved.update(now | saved)
+
+    @contextmanager
     def untouched(self) -> Iterator[None]:
         """For passes that take no gradient and leave no trace."""
-        before = self.snapshot()
-        try:
-            with torch.no_grad():
+        with self.journal() as before, torch.no_grad():
+            try:
                 yield
-        finally:
-            self.restore(before)
+            finally:
+                self.restore(before)
 
     def frozen(self) -> list[nn.Parameter]:
         state = self._learning | self._kept
@@ -188,6 +250,12 @@ def at_least_float32(convert: Callable[[Tensor], Tensor]) -> Callable[[Tensor], 
         return tensor.to(result.device, torch.float32) if result.dtype in HALVES else result
 
     return converted
+
+
+@torch.no_grad()
+def _fill(tensors: Sequence[Tensor], vector: Tensor) -> None:
+    for tensor, part in zip(tensors, vector.split([t.numel() for t in tensors]), strict=True):
+        tensor.copy_(part.view(tensor.shape))
 
 
 def _fetch(owners: Owners) -> dict[str, Tensor]:

@@ -16,6 +16,7 @@ Task = Literal["classification", "dense", "multilabel", "regression"]
 Form = Literal["logits", "probabilities", "log-probabilities"]
 
 _RESHAPES = ("View", "Reshape", "Squeeze", "Unsqueeze", "Select", "Slice", "Permute", "Transpose")
+_PASSES_ON = (*_RESHAPES, "Clone", "ToCopy", "Upsample")
 _TOLERANCE = 1e-5
 
 
@@ -29,6 +30,8 @@ class Reader:
     linear: bool = False
     """Whether the head is a linear layer, which puts its outputs last."""
     pick: Callable[[Any], Tensor] | None = None
+    sigmoid: bool | None = None
+    """Whether the scores have been through a sigmoid, once a pass has shown it."""
 
     def scores(self, output: Any) -> Tensor:
         if self.pick:
@@ -86,7 +89,7 @@ class Prediction:
     @cached_property
     def log_probabilities(self) -> Tensor:
         """Of shape (B, C, ...). Each label of a multi-label task is a choice of two classes."""
-        scores, sigmoid = self.scores, _ends_in_sigmoid(self.scores)
+        scores, sigmoid = self.scores, self.reader.sigmoid
         if self.reader.task == "multilabel":
             logits = scores.logit(torch.finfo(scores.dtype).eps) if sigmoid else scores
             return functional.logsigmoid(torch.stack([logits, -logits], dim=1))
@@ -104,6 +107,16 @@ class Prediction:
     def probabilities(self) -> Tensor:
         return self.log_probabilities.exp()
 
+    def shows_sigmoid(self) -> bool:
+        """Logits may lie in [0, 1] as well, so only the graph can tell."""
+        try:
+            node = self.scores.grad_fn
+        except TipiError:  # a method that only moves statistics need not find the scores
+            return False
+        while node is not None and node.name().startswith(_PASSES_ON):
+            node = node.next_functions[0][0]
+        return node is not None and node.name().startswith("Sigmoid")
+
     def with_scores(self, scores: Tensor) -> "Prediction":
         if not any(tensor is self.scores for tensor in tensors_in(self.output)):
             raise TipiError(
@@ -112,11 +125,3 @@ class Prediction:
             )
         output = map_tensors(lambda t: scores if t is self.scores else t, self.output)
         return Prediction(output, self.reader)
-
-
-def _ends_in_sigmoid(scores: Tensor) -> bool:
-    """Logits may lie in [0, 1] as well, so only the graph can tell."""
-    node = scores.grad_fn
-    while node is not None and node.name().startswith((*_RESHAPES, "Clone", "ToCopy", "Upsample")):
-        node = node.next_functions[0][0]
-    return node is not None and node.name().startswith("Sigmoid")

@@ -13,7 +13,10 @@ from tipi.network.trees import map_rows, map_tensors
 
 
 def finite_rows(x: Tensor) -> Tensor:
-    return x.isfinite().unsqueeze(-1).flatten(1).all(1)
+    rows = x.unsqueeze(-1).flatten(1)
+    # A sum is several times as quick, and is finite unless a value is not or it overflows.
+    good = rows.sum(1).isfinite()
+    return good if good.all() else rows.isfinite().all(1)
 
 
 def answerable_rows(network: Network, call: Call) -> Tensor:

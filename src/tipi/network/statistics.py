@@ -3,7 +3,7 @@
 The layers stay the user's own, fused activations and all: a hook steers each one as it is called.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +19,8 @@ class Statistics:
     """The batch's part in the mean and variance that normalise; the rest is the running ones'."""
     momentum: float = 0.0
     """How far the pass moves the running statistics toward the batch's."""
+    rewrite: Callable[[Any, Tensor], None] | None = None
+    """Sets a layer's running statistics, given its input, just before they are used."""
 
 
 RUNNING = Statistics(share=0.0)
@@ -34,10 +36,14 @@ class Steering:
 
     def __call__(
         self, layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    ) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
+        if self.statistics is RUNNING and not layer.training:
+            return None
         if not args:
             args, kwargs = tuple(kwargs.values()), {}
         x, *rest = args
+        if self.statistics.rewrite:
+            self.statistics.rewrite(layer, x)
         momentum = self.statistics.momentum
         # One value per channel has no variance.
         share = self.statistics.share if x.numel() > x.shape[1] else 0.0
@@ -53,9 +59,23 @@ class Steering:
         return (_disguise(layer, x, share) if share else x, *rest), kwargs
 
 
+def sample_moments(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Each sample's mean and variance in each channel. `var_mean` takes several times as long."""
+    x = x.unsqueeze(-1).flatten(2)
+    means = x.mean(2)
+    return means, (x - means[..., None]).square_().mean(2)
+
+
+def pooled(means: Tensor, variances: Tensor) -> tuple[Tensor, Tensor]:
+    """A batch's mean and variance, from those of its samples."""
+    mean = means.mean(0)
+    return mean, (variances + (means - mean).square()).mean(0)
+
+
 def _moments(x: Tensor, *, correction: int) -> tuple[Tensor, Tensor]:
-    variance, mean = torch.var_mean(x, [0, *range(2, x.ndim)], correction=correction)
-    return mean, variance
+    mean, variance = pooled(*sample_moments(x))
+    values = x.numel() // x.shape[1]
+    return mean, variance * (values / (values - correction))
 
 
 def _track(layer: Any, x: Tensor, momentum: float) -> None:

@@ -2,9 +2,10 @@
 
 import copy
 import dataclasses
-from collections.abc import Callable, MutableMapping
+from collections.abc import Callable, MutableMapping, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
 
@@ -44,3 +45,20 @@ def tensors_in(value: Any) -> list[Tensor]:
 def map_rows(change: Callable[[Tensor], Tensor], value: Any, *, rows: int) -> Any:
     """Apply `change` only to the tensors that hold one row per sample."""
     return map_tensors(lambda t: change(t) if t.shape[:1] == (rows,) else t, value)
+
+
+def join_rows(outputs: Sequence[Any], rows: Sequence[int]) -> Any:
+    """One output for a batch that was run in parts. A scalar, such as a loss, is their mean."""
+
+    def join(parts: Sequence[Tensor]) -> Tensor:
+        if [part.shape[:1] for part in parts] == [(n,) for n in rows]:
+            return torch.cat(list(parts))
+        if parts[0].ndim == 0 and parts[0].is_floating_point():
+            return torch.stack(list(parts)) @ parts[0].new_tensor(rows) / sum(rows)
+        return parts[0]
+
+    if len(outputs) == 1:
+        return outputs[0]
+    columns = zip(*map(tensors_in, outputs), strict=True)
+    joined = {id(parts[0]): join(parts) for parts in columns}
+    return map_tensors(lambda t: joined[id(t)], outputs[0])

@@ -1,15 +1,13 @@
 """The served model: from an image file to its input, and from its output to labels."""
 
 import io
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from tipi.data.dataset import Pixels
-from tipi.data.images import read_image
+from tipi.data.images import decode_image
 from tipi.methods import Method
 from tipi.models import Pretrained
 from tipi.network.outputs import Prediction
@@ -31,7 +29,8 @@ class Classifier:
 
     def pixels(self, file: bytes, *, crop: bool) -> Pixels:
         """A batch of one. It is not yet a tensor, as only the model's thread should use torch."""
-        return self.preprocessing.fit(read_image(cast(Path, _Upload(file))), crop=crop)[None]
+        pixels = decode_image(lambda: io.BytesIO(file), "the request's body")
+        return self.preprocessing.fit(pixels, crop=crop)[None]
 
     def scores(self, output: Any) -> Tensor:
         return self._prediction(output).scores.float().cpu()
@@ -48,16 +47,3 @@ class Classifier:
 
     def _prediction(self, output: Any) -> Prediction:
         return Prediction(output, self.origin.network.reader)
-
-
-@dataclass(frozen=True)
-class _Upload:
-    """Stands in for a path, so that an image is read without ever being written to disk."""
-
-    content: bytes
-
-    def open(self, mode: str) -> io.BytesIO:
-        return io.BytesIO(self.content)
-
-    def __str__(self) -> str:
-        return "the request's body"

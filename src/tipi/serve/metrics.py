@@ -49,6 +49,6 @@ class Metrics(Collector):
                 skipped.add_metric([name, reason], count)
             if record["drift"] is not None:
                 drift.add_metric([name], record["drift"])
-            if record.get("mode"):
+            if record["mode"]:
                 mode.add_metric([name, record["mode"]], 1)
         yield from (samples, updates, skipped, drift, mode)

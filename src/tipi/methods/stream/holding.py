@@ -1,0 +1,108 @@
+"""The samples that wait to be learned from, and the accidents that are kept out of them."""
+
+import itertools
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from tipi.methods.step import HELD, Memory, Step
+from tipi.network.call import Call
+from tipi.network.trees import tensors_in
+
+_OVERSHOOT = 16  # pixels in 0..255 are a hundred times too large, and no drift comes near this
+_LARGEST = 1e9  # the square of anything much larger overflows
+_PREVIOUS = f"{HELD} previous"
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Inputs, with what the adapter answered for them."""
+
+    labels: Tensor
+    entropies: Tensor
+    inputs: list[Tensor]
+    """The call's input, then its other arguments that have a row for each sample."""
+
+    @classmethod
+    def of(cls, call: Call, labels: Tensor, entropies: Tensor) -> Self:
+        rest = [t for t in tensors_in((call.args, call.kwargs)) if t.shape[:1] == (len(call),)]
+        return cls(labels, entropies, [call.x, *rest])
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, rows: Tensor | slice) -> Self:
+        return type(self)(self.labels[rows], self.entropies[rows], [t[rows] for t in self.inputs])
+
+    def call(self, like: Call) -> Call:
+        """These samples, with the arguments that `like` gives to the batch as a whole."""
+        inputs = iter(self.inputs[1:])
+        rebuilt = like.map_rows(lambda t: t if t is like.x else next(inputs))
+        return replace(rebuilt, x=self.inputs[0])
+
+    def after(self, earlier: "Samples | None") -> Self:
+        """Both sets in one. Earlier samples are dropped if they cannot share a batch with these."""
+        if earlier is None or len(earlier.inputs) != len(self.inputs):
+            return self
+        pairs = list(zip(earlier.inputs, self.inputs, strict=True))
+        if len(pairs) == 1 and pairs[0][0].ndim == pairs[0][1].ndim == 4:
+            pairs = [_common_middle(*pairs[0])]
+        if any((a.shape[1:], a.dtype) != (b.shape[1:], b.dtype) for a, b in pairs):
+            return self
+        labels, entropies = (earlier.labels, self.labels), (earlier.entropies, self.entropies)
+        return type(self)(torch.cat(labels), torch.cat(entropies), [torch.cat(p) for p in pairs])
+
+    def best(self, count: int) -> Self:
+        """The surest sample of each predicted class, then the next, and so on."""
+        order = self.entropies.argsort(stable=True)
+        labels = self.labels[order]
+        rank = (labels[:, None] == labels).tril(-1).sum(1)
+        return self[order[rank.argsort(stable=True)[:count]]]
+
+
+def put(memory: Memory, shelf: str, samples: Samples) -> None:
+    tensors = (samples.labels, samples.entropies, *samples.inputs)
+    memory.update({f"{HELD} {shelf} {index}": t for index, t in enumerate(tensors)})
+
+
+def take(memory: Memory, shelf: str) -> Samples | None:
+    names = (f"{HELD} {shelf} {index}" for index in itertools.count())
+    tensors = [memory.pop(name) for name in itertools.takewhile(memory.__contains__, names)]
+    return Samples(tensors[0], tensors[1], tensors[2:]) if tensors else None
+
+
+def waiting(memory: Memory, shelf: str) -> int:
+    return len(memory.get(f"{HELD} {shelf} 0", ()))
+
+
+def sound(step: Step) -> Tensor:
+    """Which samples are fit to learn from. The others are counted in the status."""
+    x, kept = step.x, step.everything
+    channels = x.flatten(2) if x.ndim > 2 else x.reshape(len(x), 1, -1)
+    low, high = channels.amin(2), channels.amax(2)
+    if x.is_floating_point():
+        limit = _OVERSHOOT * step.memory["peak"] if "peak" in step.memory else _LARGEST
+        kept = step.keep(kept, torch.maximum(-low, high).amax(1) <= limit, "out-of-range input")
+    if channels.shape[2] > 1:
+        kept = step.keep(kept, (low < high).any(1), "blank input")
+    rows = [step.memory.get(_PREVIOUS, x.new_zeros(0)), *x]
+    fresh = [not torch.equal(rows[index], rows[index + 1]) for index in range(len(x))]
+    step.memory[_PREVIOUS] = x[-1].clone()
+    return step.keep(kept, kept.new_tensor(fresh), "repeated input")
+
+
+def note_range(memory: Memory, x: Tensor) -> None:
+    """Judge the next samples' range by this window's."""
+    if x.is_floating_point():
+        memory["peak"] = x.abs().amax().clamp(1, _LARGEST / _OVERSHOOT)
+
+
+def _common_middle(*images: Tensor) -> tuple[Tensor, Tensor]:
+    height, width = (min(x.shape[axis] for x in images) for axis in (2, 3))
+    first, second = (
+        x.narrow(2, (x.shape[2] - height) // 2, height).narrow(3, (x.shape[3] - width) // 2, width)
+        for x in images
+    )
+    return first, second
