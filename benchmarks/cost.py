@@ -1,15 +1,14 @@
-"""Time and peak memory of TIPI and TENT, ours beside their authors', on ResNet-50.
+"""Time and peak memory of the default method, TIPI and TENT, beside the authors', on ResNet-50.
 
     python benchmarks/cost.py IMAGES --tipi CLONE --tent CLONE
 
 The clones are of atuannguyen/TIPI and DequanWang/tent. Each contender has a process of its own, for
-its memory, and they take turns batch by batch, so that a busy moment weighs on all alike.
+its memory, and they take turns round by round, so that a busy moment weighs on all alike.
 """
 
 import argparse
 import multiprocessing
 import runpy
-import statistics
 import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
@@ -44,28 +43,33 @@ CONTENDERS = {
     "Authors' TIPI": authors_tipi,
     "`tent`": lambda model, _: tipi.adapt(model, "tent"),
     "`tipi`": lambda model, _: tipi.adapt(model, "tipi"),
-    '`tipi`, `perturbation="entropy"`': lambda model, _: tipi.adapt(model, perturbation="entropy"),
+    "Default, learning": lambda model, _: tipi.adapt(model),
+    "Default, holding": lambda model, _: tipi.adapt(model),
 }
+# The default method settles in 64 samples, and then its work repeats every 384.
+ROUNDS, SETTLING, CYCLE = 3, 64, 384
 contender = {}
 
 
 def enter(name, clones):
     warnings.simplefilter("ignore")  # the authors' programs ask for CUDA's autocast
     model = load_model(MODEL)
-    contender["tensor"], contender["memory"] = (
-        model.preprocessing.tensor,
-        PeakMemory(torch.device("cpu")),
-    )
+    contender["tensor"] = model.preprocessing.tensor
+    contender["memory"] = PeakMemory(torch.device("cpu"))
     contender["call"] = CONTENDERS[name](model.module, clones)
 
 
-def answer(pixels):
-    x = contender["tensor"](pixels)
-    start = time.perf_counter()
-    contender["call"](x)
-    seconds = time.perf_counter() - start
-    contender["memory"].update()
-    return seconds / len(x), contender["memory"].bytes
+def answer(pixels, batch_size):
+    """Seconds per image, the peak memory so far, and the adapter's mode if it has one."""
+    seconds = 0
+    for batch in np.split(pixels, len(pixels) // batch_size):
+        x = contender["tensor"](batch)
+        start = time.perf_counter()
+        contender["call"](x)
+        seconds += time.perf_counter() - start
+        contender["memory"].update()
+    mode = contender["call"].status().mode if isinstance(contender["call"], tipi.Adapter) else None
+    return seconds / len(pixels), contender["memory"].bytes, mode
 
 
 def main():
@@ -73,30 +77,40 @@ def main():
     parser.add_argument("images", type=Path)
     parser.add_argument("--tipi", type=Path, required=True)
     parser.add_argument("--tent", type=Path, required=True)
-    parser.add_argument("--batch-size", type=int, default=16)
-    parser.add_argument("--batches", type=int, default=3, help="timed, after one to warm up")
+    parser.add_argument("--batch-size", type=int, default=16, choices=[1, 2, 4, 8, 16, 32, 64])
     options = parser.parse_args()
 
-    fit = load_model(MODEL).preprocessing.fit
-    files = list_images(options.images)[: options.batch_size * (options.batches + 1)]
-    pixels = corrupted(np.stack([fit(read_image(file)) for file in files]), "gaussian_noise", 3)
+    fit, files = load_model(MODEL).preprocessing.fit, list_images(options.images)
+    chosen = np.random.default_rng(0).permutation(len(files))[: SETTLING + CYCLE]
+    clean = np.stack([fit(read_image(files[index]), crop=False) for index in chosen])
+    noisy = np.array(corrupted(clean, "gaussian_noise", 3))
+
+    def share(name, turn):
+        """A contender's images for one round. Round 0 warms up."""
+        if not name.startswith("Default"):
+            return np.split(noisy, len(noisy) // max(8, options.batch_size))[turn]
+        pixels = clean if name.endswith("holding") else noisy
+        return [pixels[:SETTLING], *np.split(pixels[SETTLING:], ROUNDS)][turn]
+
     spawn = multiprocessing.get_context("spawn")
     pools = {name: ProcessPoolExecutor(1, spawn, enter, (name, options)) for name in CONTENDERS}
     rounds = [
-        {name: pool.submit(answer, np.array(batch)).result() for name, pool in pools.items()}
-        for batch in np.split(pixels, options.batches + 1)
+        {
+            n: pool.submit(answer, share(n, turn), options.batch_size).result()
+            for n, pool in pools.items()
+        }
+        for turn in range(ROUNDS + 1)
     ]
 
-    seconds = {name: statistics.median(turn[name][0] for turn in rounds[1:]) for name in pools}
-    memory = {name: rounds[-1][name][1] for name in pools}
-    peer = "Authors' TENT"
-    print("| | ms per image | × TENT's time | Added memory, MB | × TENT's memory |")
-    print("|---|---|---|---|---|")
-    for name in pools:
-        print(
-            f"| {name} | {1000 * seconds[name]:.0f} | {seconds[name] / seconds[peer]:.2f} "
-            f"| {memory[name] / 1e6:.0f} | {memory[name] / memory[peer]:.2f} |"
-        )
+    seconds = {name: np.mean([turn[name][0] for turn in rounds[1:]]) for name in pools}
+    print("| | ms per image | × plain inference | Speed, × the authors' TIPI | Added memory, MB |")
+    print("|---|---:|---:|---:|---:|")
+    for name, (_, memory, mode) in rounds[-1].items():
+        if mode and not name.endswith(mode):
+            raise SystemExit(f"{name} was {mode} on these images; choose others")
+        own, plain, peer = (seconds[n] for n in (name, "Plain inference", "Authors' TIPI"))
+        figures = f"{1000 * own:.0f} | {own / plain:.2f} | {peer / own:.2f} | {memory / 1e6:.0f}"
+        print(f"| {name} | {figures} |")
 
 
 if __name__ == "__main__":

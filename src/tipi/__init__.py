@@ -7,7 +7,8 @@ from tipi.errors import TipiError
 
 if TYPE_CHECKING:
     from tipi import methods
-    from tipi.adapter import Adapter, adapt
+    from tipi.adapter import Adapter
+    from tipi.entry import adapt
     from tipi.status import Status
 
 __all__ = ["Adapter", "Status", "TipiError", "adapt", "methods"]
@@ -18,5 +19,5 @@ def __getattr__(name: str) -> Any:
     if name == "methods":
         return import_module("tipi.methods")
     if name in __all__:
-        return getattr(import_module("tipi.adapter"), name)
+        return getattr(import_module("tipi.entry" if name == "adapt" else "tipi.adapter"), name)
     raise AttributeError(f"module 'tipi' has no attribute {name!r}")

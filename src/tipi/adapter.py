@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from numbers import Integral
 from typing import Any, Self
 
 import torch
@@ -14,55 +13,16 @@ from torch import Tensor, nn
 
 from tipi import storage
 from tipi.errors import TipiError
-from tipi.methods import DEFAULT, Method, Step, configure
+from tipi.methods import Method, Step
 from tipi.methods.step import Memory
 from tipi.network.call import Call
 from tipi.network.copying import loose_copies
 from tipi.network.network import Network, at_least_float32
-from tipi.network.normalization import PerChannel
-from tipi.network.outputs import Task
 from tipi.network.rows import answer_rows, answerable_rows, finite_rows
 from tipi.network.statistics import drift
 from tipi.network.trees import map_tensors, tensors_in
 from tipi.status import Status
 from tipi.storage import File, Fingerprint, Identity, Record, State
-
-
-def adapt(
-    model: nn.Module,
-    method: str | Method = DEFAULT,
-    *,
-    preset: str | None = None,
-    seed: int = 0,
-    task: Task = "classification",
-    normalization: tuple[PerChannel, PerChannel] | None = None,
-    output: Callable[[Any], Tensor] | None = None,
-    source_data: Iterable[Any] | None = None,
-    **options: Any,
-) -> "Adapter":
-    """Return a module that stands in for `model` and adapts as it is called.
-
-    The model is copied, and never changed.
-
-    Args:
-        method: A method's name, or its settings object.
-        preset: The paper's settings for a data set: cifar10, cifar100, imagenet, digits, visda17.
-        seed: Decides all of the adapter's randomness. Torch's global generator is not used.
-        task: How the outputs are read: classification, dense, multilabel or regression.
-        normalization: The mean and std already applied to the input. timm models carry theirs.
-        output: Picks the logits from what the model returns, where that is ambiguous.
-        source_data: Batches of clean inputs, for EATA's Fisher term. Labels are ignored.
-        options: Settings of the method, which override the preset's.
-    """
-    method = configure(method, preset, **options)
-    if not isinstance(seed, Integral):
-        raise TipiError(f"seed must be a whole number, not {seed!r}")
-    with _own_autograd():
-        network = Network(
-            model, parameters=method.learns, task=task, normalization=normalization, output=output
-        )
-        method.check(network, has_source_data=source_data is not None)
-        return Adapter(network, method, seed=seed, source_data=source_data)
 
 
 class Adapter(nn.Module):
@@ -106,8 +66,8 @@ class Adapter(nn.Module):
         with self._lock:
             moved = drift(self._origin.tensors, self.network.statistics())
             follows = self.method.statistics.momentum > 0
-            known = {"drift": moved if follows else None} | self.method.report(self._memory)
-            return replace(copy.deepcopy(self._status), **known)
+            status = replace(copy.deepcopy(self._status), drift=moved if follows else None)
+            return replace(status, **self.method.report(self._memory))
 
     def reset(self) -> None:
         """Forget the stream, and become equal to a fresh adapter."""
@@ -226,7 +186,7 @@ class Adapter(nn.Module):
 
     @contextmanager
     def _turn(self) -> Iterator[None]:
-        with self._lock, _own_autograd():
+        with self._lock, own_autograd():
             yield
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
@@ -247,7 +207,7 @@ class Adapter(nn.Module):
 
 
 @contextmanager
-def _own_autograd() -> Iterator[None]:
+def own_autograd() -> Iterator[None]:
     """Step out of the caller's `no_grad`, `inference_mode` and autocast."""
     with ExitStack() as stack:
         stack.enter_context(torch.inference_mode(False))

@@ -13,6 +13,7 @@ from tipi.bench.suite import load_suite
 from tipi.data.streams import Shift
 from tipi.errors import TipiError
 from tipi.methods import configure
+from tipi.models import load_model
 
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 TIPI, LIMIT = 'name = "tipi"', "limit = 24"
@@ -210,4 +211,14 @@ def test_every_unreadable_image_is_named_before_a_cell_runs(bench):
         (bench.folder / "photos/red" / name).touch()
     bench.edit("colours.npz", "photos")
     with pytest.raises(TipiError, match=r"(?s)2 of 2 images.*a\.png.*b\.png"):
+        bench.plan()
+
+
+def test_classes_narrow_the_sample(bench):
+    bench.edit("limit = 24", "classes = [0, 2]")
+    cell = bench.plan()[0].cell
+    labels = cell.data.load(Shift(), load_model(cell.model)).labels
+    assert np.bincount(labels).tolist() == [14, 0, 13]
+    bench.edit("[0, 2]", "[0, 7]")
+    with pytest.raises(TipiError, match="no image has class 7"):
         bench.plan()

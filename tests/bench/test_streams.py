@@ -25,6 +25,11 @@ def test_schedules():
     assert gradual == tuple((Shift(c, s),) for c in ("fog", "snow") for s in (1, 2, 3, 2, 1))
 
 
+def test_none_among_the_corruptions_is_the_clean_images_once():
+    [phases] = streams("continual", ["fog", "none"], [2, 3])
+    assert phases == ((Shift("fog", 2),), (FOG,), (Shift(),))
+
+
 @given(
     labels=st.lists(st.integers(0, 300), min_size=1, max_size=200),
     order=st.sampled_from(["shuffled", "sorted", "dirichlet"]),

@@ -82,6 +82,12 @@ def test_metrics(start, batch):
     assert not [key for key in metrics(server) if {"a", "/a", "/streams/a"} & set(key)]
 
 
+def test_metrics_show_the_default_methods_mode(start, batch):
+    server = start("tipi-stream")
+    server.infer(batch(), "a")
+    assert metrics(server)["tipi_mode", "holding", "a"] == 1
+
+
 def test_the_stream_limit(start, png):
     server = start(streams=1)
 

@@ -3,7 +3,6 @@
 import re
 import unicodedata
 from collections.abc import Callable, Iterator
-from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -29,7 +28,7 @@ _TOO_LARGE = f"larger than the limit of {MAX_PIXELS:,} pixels; scale it down"
 
 def read_image(path: Path) -> Pixels:
     # Given a name, Pillow maps an uncompressed TIFF, and scrambles it if it is rotated.
-    return decode_image(partial(path.open, "rb"), str(path))
+    return decode_image(lambda: path.open("rb"), str(path))
 
 
 def decode_image(opener: Callable[[], IO[bytes]], name: str) -> Pixels:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from tipi.errors import TipiError
 from tipi.network.trees import map_rows, map_tensors, tensors_in
@@ -48,7 +48,7 @@ class Call:
     def map_rows(self, change: Callable[[Tensor], Tensor]) -> Self:
         return self.map(lambda t: map_rows(change, t, rows=len(self)))
 
-    def apply(self, model: nn.Module) -> Any:
+    def apply(self, model: Callable[..., Any]) -> Any:
         # A model may work on its input in place, and methods pass the same input several times.
         x = self.x.clone()
         if self.keyword is None:

@@ -1,4 +1,4 @@
-"""The samples that wait to be learned from, and the accidents that are kept out of them."""
+"""The samples that wait to be learned from."""
 
 import itertools
 from dataclasses import dataclass, replace
@@ -7,13 +7,12 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from tipi.methods.step import HELD, Memory, Step
+from tipi.methods.losses import entropy
+from tipi.methods.step import HELD, Memory
+from tipi.methods.stream.survey import class_mixes
 from tipi.network.call import Call
+from tipi.network.outputs import Prediction
 from tipi.network.trees import tensors_in
-
-_OVERSHOOT = 16  # pixels in 0..255 are a hundred times too large, and no drift comes near this
-_LARGEST = 1e9  # the square of anything much larger overflows
-_PREVIOUS = f"{HELD} previous"
 
 
 @dataclass(frozen=True)
@@ -26,9 +25,10 @@ class Samples:
     """The call's input, then its other arguments that have a row for each sample."""
 
     @classmethod
-    def of(cls, call: Call, labels: Tensor, entropies: Tensor) -> Self:
+    def of(cls, call: Call, rows: slice, answer: Prediction) -> Self:
         rest = [t for t in tensors_in((call.args, call.kwargs)) if t.shape[:1] == (len(call),)]
-        return cls(labels, entropies, [call.x, *rest])
+        inputs = [t[rows] for t in (call.x, *rest)]
+        return cls(class_mixes(answer).argmax(1), entropy(answer), inputs)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -75,28 +75,6 @@ def take(memory: Memory, shelf: str) -> Samples | None:
 
 def waiting(memory: Memory, shelf: str) -> int:
     return len(memory.get(f"{HELD} {shelf} 0", ()))
-
-
-def sound(step: Step) -> Tensor:
-    """Which samples are fit to learn from. The others are counted in the status."""
-    x, kept = step.x, step.everything
-    channels = x.flatten(2) if x.ndim > 2 else x.reshape(len(x), 1, -1)
-    low, high = channels.amin(2), channels.amax(2)
-    if x.is_floating_point():
-        limit = _OVERSHOOT * step.memory["peak"] if "peak" in step.memory else _LARGEST
-        kept = step.keep(kept, torch.maximum(-low, high).amax(1) <= limit, "out-of-range input")
-    if channels.shape[2] > 1:
-        kept = step.keep(kept, (low < high).any(1), "blank input")
-    rows = [step.memory.get(_PREVIOUS, x.new_zeros(0)), *x]
-    fresh = [not torch.equal(rows[index], rows[index + 1]) for index in range(len(x))]
-    step.memory[_PREVIOUS] = x[-1].clone()
-    return step.keep(kept, kept.new_tensor(fresh), "repeated input")
-
-
-def note_range(memory: Memory, x: Tensor) -> None:
-    """Judge the next samples' range by this window's."""
-    if x.is_floating_point():
-        memory["peak"] = x.abs().amax().clamp(1, _LARGEST / _OVERSHOOT)
 
 
 def _common_middle(*images: Tensor) -> tuple[Tensor, Tensor]:

@@ -8,10 +8,9 @@ from typing import Any, ClassVar
 import torch
 
 from tipi.errors import TipiError
-from tipi.methods.losses import entropy
 from tipi.methods.method import Method
 from tipi.methods.step import Memory, Step
-from tipi.methods.stream import holding, learning, survey
+from tipi.methods.stream import accidents, holding, learning, survey
 from tipi.methods.stream.change import changed
 from tipi.methods.stream.holding import Samples
 from tipi.methods.stream.survey import Verdict
@@ -71,29 +70,26 @@ class TipiStream(Method):
         answers, sizes = [], list[int]()
         while (start := sum(sizes)) < len(step.x):
             room = max(1, self.window - holding.waiting(step.memory, "window"))
-            part = step.rows(slice(start, start + room))
+            rows = slice(start, start + room)
+            part = step.rows(rows)
             with torch.no_grad():
                 answer = part.run(RUNNING)
-            if window := self._gather(part, answer):
-                step.updates += self._review(part, window)
             answers.append(answer.output)
             sizes.append(len(part.x))
-        return Prediction(join_rows(answers, sizes), step.network.reader)
 
-    def _gather(self, step: Step, answer: Prediction) -> Samples | None:
-        """Hold the samples, and hand over the window once it is full."""
-        samples = Samples.of(step.call, survey.class_mixes(answer).argmax(1), entropy(answer))
-        window = samples[holding.sound(step)].after(holding.take(step.memory, "window"))
-        if len(window) >= self.window:
-            return window
-        holding.put(step.memory, "window", window)
-        return None
+            samples = Samples.of(step.call, rows, answer)[accidents.sound(part)]
+            window = samples.after(holding.take(step.memory, "window"))
+            if len(window) < self.window:
+                holding.put(step.memory, "window", window)
+            else:
+                step.updates += self._review(step, window)
+        return Prediction(join_rows(answers, sizes), step.network.reader)
 
     def _review(self, step: Step, window: Samples) -> bool:
         """Act on a full window, and say whether the model has learned."""
         memory, seen = step.memory, replace(step, call=window.call(step.call))
         pool, before = holding.take(memory, "pool"), survey.verdict(memory)
-        holding.note_range(memory, seen.x)
+        accidents.note_range(memory, seen.x)
         abrupt = changed(memory, seen.x)
         age = -1 if abrupt else int(memory.get("age", -1)) + 1
         memory["age"] = torch.tensor(age)
@@ -102,7 +98,9 @@ class TipiStream(Method):
             learning.forget(memory)
         surveys = age < _SETTLING or age % _SURVEY_EVERY == 0
         verdict = survey.survey(seen, self.variety) if surveys else before
-        renewed = abrupt or before not in (verdict, Verdict.NEW)
+        # Weights that were loaded without their memory stay, if the stream still needs them.
+        resumed = (before, verdict) == (Verdict.NEW, Verdict.VARIED)
+        renewed = abrupt or (verdict is not before and not resumed)
         if renewed:
             learning.forget(memory)
             step.network.assign(memory["source weights"])

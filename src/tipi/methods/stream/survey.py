@@ -123,14 +123,15 @@ def _coincidence(memory: Memory, mixes: Tensor) -> Tensor:
     mix, samples = mixes.mean(0), len(mixes)
     # Pairs of a sample with itself are left out: their sum, and their share of all pairs.
     alone = torch.stack([mixes.square().sum(), mixes.new_tensor(samples)]) / samples**2
-    runs = memory.get("runs", mix.new_zeros(()))
+    runs: Tensor = memory.get("runs", mix.new_zeros(()))
     if "class mix" in memory:
         # In a sorted stream, samples agree more within a window than between windows. That is
         # remembered across changes, because the samples of one hard class can pass for a variety.
         within = (mix.square().sum() - alone[0]) / (1 - alone[1])
         memory["runs"] = runs = runs.lerp(within - mix @ memory["class mix"], 1 / _RUNS_HORIZON)
     own, share = _average(memory, "class mix squares", alone, power=2)
-    return (_average(memory, "class mix", mix).square().sum() - own) / (1 - share) + runs.relu()
+    pairs: Tensor = (_average(memory, "class mix", mix).square().sum() - own) / (1 - share)
+    return pairs + runs.relu()
 
 
 def _average(memory: Memory, name: str, value: Tensor, power: int = 1) -> Tensor:

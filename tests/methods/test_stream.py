@@ -1,0 +1,193 @@
+"""The default method, on handwritten digits and a small model trained on them."""
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn.datasets import load_digits
+from torch import nn
+from zoo import Wrapped, changed, convnet, eager, images, play, weights
+
+import tipi
+from tipi.methods.stream import learning
+from tipi.network.blending import Blending
+from tipi.network.call import Call
+
+_digits = load_digits()
+_order = torch.randperm(len(_digits.images), generator=torch.Generator().manual_seed(0))
+_x = torch.tensor(_digits.images / 16, dtype=torch.float32)[_order, None]
+_y = torch.tensor(_digits.target)[_order]
+CLEAN, LABELS = _x[1000:1784], _y[1000:1784]
+HAZY = 0.3 * CLEAN + 0.4
+ACCIDENTS = {
+    "out-of-range input": 255 * HAZY[:64],
+    "blank input": torch.zeros(200, 1, 8, 8),
+    "repeated input": HAZY[299].expand(200, 1, 8, 8),
+}
+
+
+@pytest.fixture(scope="module")
+def model():
+    torch.manual_seed(0)
+    layers = []
+    for inputs, stride in ((1, 1), (16, 1), (16, 2)):
+        layers += [nn.Conv2d(inputs, 16, 3, stride, 1), nn.BatchNorm2d(16), nn.ReLU()]
+    model = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(16, 10))
+    optimizer = torch.optim.Adam(model.parameters(), 0.01)
+    for rows in torch.arange(1000).repeat(10).split(50):
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(model(_x[rows]), _y[rows]).backward()
+        optimizer.step()
+    return model.eval().requires_grad_(False)
+
+
+def accuracy(logits, labels=LABELS):
+    return 100 * (logits.argmax(1) == labels).float().mean()
+
+
+@settings(max_examples=8)
+@given(cuts=st.lists(st.integers(0, 300), max_size=12).map(sorted))
+def test_answers_do_not_depend_on_how_the_stream_is_cut(model, cuts):
+    x = torch.cat(
+        [CLEAN[:40], HAZY[:150], 255 * HAZY[:5], HAZY[150].expand(5, 1, 8, 8), HAZY[200:300]]
+    )
+    whole, cut = (tipi.adapt(model).double() for _ in range(2))
+    torch.testing.assert_close(play(cut, x.tensor_split(cuts)), whole(x))
+    assert cut.status().updates == whole.status().updates > 4
+    assert cut.status().skipped == whole.status().skipped
+
+
+def test_one_at_a_time_is_as_good_as_all_at_once(model):
+    lone, whole = (tipi.adapt(model).double() for _ in range(2))
+    torch.testing.assert_close(play(lone, HAZY[:150].split(1)), whole(HAZY[:150]))
+
+
+def test_an_answer_rests_on_earlier_samples_only(model):
+    other = torch.cat([HAZY[:100], CLEAN[100:200]])
+    torch.testing.assert_close(tipi.adapt(model)(HAZY[:200])[:100], tipi.adapt(model)(other)[:100])
+
+
+def test_a_clean_stream_gets_the_models_own_answers(model):
+    adapter = tipi.adapt(model)
+    torch.testing.assert_close(adapter(CLEAN), model(CLEAN))
+    assert (adapter.status().mode, adapter.status().updates) == ("holding", 0)
+
+
+@pytest.mark.parametrize("x", [CLEAN, 0.9 * CLEAN + 0.03, HAZY], ids=["clean", "mild", "hazy"])
+@pytest.mark.parametrize(
+    "rows",
+    [LABELS.argsort(stable=True), torch.isin(LABELS, torch.tensor([3, 8])).nonzero()[:, 0]],
+    ids=["sorted", "two classes"],
+)
+def test_no_harm(model, x, rows):
+    x, labels = x[rows], LABELS[rows]
+    assert accuracy(tipi.adapt(model)(x), labels) >= accuracy(model(x), labels) - 1
+
+
+def test_the_sorted_stream_does_harm_batch_statistics(model):
+    x, labels = CLEAN[rows := LABELS.argsort(stable=True)], LABELS[rows]
+    answers = play(tipi.adapt(model, "bn"), x.split(16))
+    assert accuracy(answers, labels) < accuracy(model(x), labels) - 3
+
+
+def test_it_follows_a_shift_there_and_back(model):
+    adapter = tipi.adapt(model)
+    adapter(CLEAN[:203])
+    still = adapter.status().drift
+    answers = adapter(HAZY)
+    unadapted, eventual = accuracy(model(HAZY)), accuracy(answers[400:], LABELS[400:])
+    assert eventual > unadapted + 30
+    assert accuracy(answers[64:192], LABELS[64:192]) > unadapted + 0.8 * (eventual - unadapted)
+    assert adapter.status().mode == "learning"
+    assert adapter.status().drift > 3 * still
+
+    torch.testing.assert_close(adapter(CLEAN)[48:], model(CLEAN)[48:])
+    assert adapter.status().mode == "holding"
+
+
+def test_one_scene_is_not_learned_from(model):
+    noise = torch.randn(200, 1, 8, 8, generator=torch.Generator().manual_seed(0))
+    adapter = tipi.adapt(model)
+    before = weights(adapter)
+    assert (adapter(CLEAN[0] + 0.02 * noise).argmax(1) == LABELS[0]).all()
+    assert "fallen back: the predictions cover too few classes" in str(adapter.status())
+    assert all("running" in name for name in changed(adapter, before))
+
+
+def test_a_replayed_stream_does_not_decay_or_grow(model):
+    adapter = tipi.adapt(model)
+    scores, held = [], []
+    for _ in range(8):
+        scores.append(accuracy(adapter(HAZY[:779]), LABELS[:779]))
+        held.append(sum(t.numel() for t in adapter._memory.values() if t.shape[-2:] == (8, 8)))
+    assert scores[-1] >= max(scores) - 1
+    assert max(held) <= 32 * 8 * 8
+
+
+@pytest.mark.parametrize("reason", ACCIDENTS)
+def test_an_accident_is_counted_and_leaves_no_trace(model, reason):
+    adapter, twin = tipi.adapt(model), tipi.adapt(model)
+    adapter(HAZY[:300]), twin(HAZY[:300])
+    adapter(ACCIDENTS[reason])
+    assert torch.equal(adapter(HAZY[300:400]), twin(HAZY[300:400]))
+    assert adapter.status().skipped == {reason: len(ACCIDENTS[reason])}
+
+
+def test_a_stream_that_starts_wrongly_scaled(model):
+    adapter = tipi.adapt(model)
+    adapter(255 * CLEAN[:64])
+    assert "check their scaling" in adapter.status().reason
+    torch.testing.assert_close(adapter(CLEAN[:100]), model(CLEAN[:100]))
+
+
+def test_a_range_that_lasts_becomes_the_streams_own(model):
+    in_bytes = nn.Sequential(Wrapped(lambda x: x / 255, nn.Identity()), model)
+    adapter = tipi.adapt(in_bytes)
+    adapter(8 * CLEAN[:200])  # night
+    torch.testing.assert_close(adapter(255 * CLEAN)[320:], model(CLEAN)[320:])
+    assert adapter.status().skipped == {"out-of-range input": 256}
+
+
+def test_images_of_varying_size_are_learned_from():
+    adapter = tipi.adapt(convnet())
+    play(adapter, [images(1, 8 + seed % 5, seed=seed) for seed in range(32)])
+    assert adapter.status().updates == 2
+
+
+def test_an_argument_for_the_whole_batch_stays_whole():
+    classes = torch.randn(4, 5, generator=torch.Generator().manual_seed(0))  # as long as a window
+    given_each_time = eager(Wrapped(lambda z, classes: z @ classes.T), "tipi-stream")
+    built_in = eager(Wrapped(lambda z: z @ classes.T), "tipi-stream")
+    torch.testing.assert_close(given_each_time(images(40), classes), built_in(images(40)))
+
+
+def test_a_loss_that_the_model_returns_is_the_whole_batchs():
+    loss, logits = tipi.adapt(Wrapped(lambda z: (z.mean(), z)))(images(37))
+    torch.testing.assert_close(loss, logits.mean())
+
+
+def test_large_inputs_are_learned_from_a_few_at_a_time(model, monkeypatch):
+    monkeypatch.setattr(learning, "_MOST_VALUES", 3 * 8 * 8)
+    graphs = []
+    watched = Wrapped(lambda z: graphs.append(len(z) * z.requires_grad) or z, model)
+    assert accuracy(tipi.adapt(watched)(HAZY)) > accuracy(model(HAZY)) + 30
+    assert max(graphs) == 3
+
+
+@pytest.mark.parametrize(("effort", "steps"), [(0, 0), (0.25, 3), (1 / 3, 4), (1, 12)])
+def test_effort_is_the_share_of_windows_learned_from(model, effort, steps):
+    adapter = tipi.adapt(model, effort=effort)
+    adapter(HAZY[: 16 * (3 + 12)])
+    assert adapter._memory.get("steps", 0) == steps
+
+
+def test_blending_runs_from_the_sources_statistics_to_the_batchs(model):
+    def answers(x, share):
+        network = tipi.adapt(model).network
+        source = network.moments()
+        blending = Blending(network, source, source, momentum=1.0, share=share)
+        return network(Call.of((x,), {}), blending.statistics).output
+
+    torch.testing.assert_close(answers(CLEAN, 0.0), model(CLEAN))
+    expected = tipi.adapt(model, "bn").predict(HAZY)
+    torch.testing.assert_close(answers(HAZY, 1.0), expected, atol=1e-3, rtol=0)
