@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from tipi import storage
 from tipi.errors import TipiError
 from tipi.methods import Method, Step
-from tipi.methods.step import Memory
+from tipi.methods.step import HELD, Memory
 from tipi.network.call import Call
 from tipi.network.copying import loose_copies
 from tipi.network.network import Network, at_least_float32
@@ -36,9 +36,9 @@ class Adapter(nn.Module):
         self._lock = threading.RLock()
         self._status = Status()
         self._memory: Memory = {}
+        self._origin = self._snapshot()
         source = None if source_data is None else map(self._source_step, _inputs(source_data))
-        untouched = network.snapshot()
-        self._origin = State(untouched, method.start(network, source), self._status)
+        self._origin = replace(self._origin, memory=method.start(network, source))
         self._restore(self._origin)  # passes over source data count as batches in BatchNorm
         self._fingerprint = Fingerprint()
 
@@ -136,8 +136,12 @@ class Adapter(nn.Module):
     def _learn(self, call: Call, before: State) -> Any:
         step = self._step(call, learning=True)
         output = self.method.adapt(step).output
-        remembered = [t for name, t in step.memory.items() if t is not self._memory.get(name)]
-        learned = [t.sum() for t in remembered if t.is_floating_point()]
+        # A held argument may be infinite, as an attention mask is.
+        learned = [
+            t.sum().clamp(-1, 1) if name.startswith(HELD) else t.sum()
+            for name, t in step.memory.items()
+            if t is not self._memory.get(name) and t.is_floating_point()
+        ]
         if self.network.touched:
             learned += [self.network.weights(), *self.network.statistics().values()]
         if not self.network.vector(learned).isfinite().all():
@@ -164,7 +168,7 @@ class Adapter(nn.Module):
 
     def _step(self, call: Call, *, learning: bool) -> Step:
         seed = hash((self.seed, self._status.batches))
-        step = Step(self.network, call, dict(self._memory), seed, moves_statistics=learning)
+        step = Step(self.network, call, dict(self._memory), seed, learning, self._origin.tensors)
         return self.method.admit(step)
 
     def _source_step(self, x: Tensor) -> Step:

@@ -158,12 +158,89 @@ def test_an_argument_for_the_whole_batch_stays_whole():
     classes = torch.randn(4, 5, generator=torch.Generator().manual_seed(0))  # as long as a window
     given_each_time = eager(Wrapped(lambda z, classes: z @ classes.T), "tipi-stream")
     built_in = eager(Wrapped(lambda z: z @ classes.T), "tipi-stream")
-    torch.testing.assert_close(given_each_time(images(40), classes), built_in(images(40)))
+    given_each_time(images(12), classes), built_in(images(12))
+    torch.testing.assert_close(
+        given_each_time.predict(images(), classes), built_in.predict(images())
+    )
 
 
-def test_a_loss_that_the_model_returns_is_the_whole_batchs():
-    loss, logits = tipi.adapt(Wrapped(lambda z: (z.mean(), z)))(images(37))
-    torch.testing.assert_close(loss, logits.mean())
+@pytest.mark.parametrize(
+    "extra",
+    [torch.mean, lambda z: z[None], lambda z: z.argmax(1).tolist(), list],
+    ids=["a loss", "a hidden state", "a list of numbers", "a list of tensors"],
+)
+def test_outputs_that_are_not_rows_are_the_whole_batchs(extra):
+    logits, other = tipi.adapt(Wrapped(lambda z: (z, extra(z))))(images(37))
+    torch.testing.assert_close(other, extra(logits))
+
+
+def test_a_window_that_ends_one_row_into_a_call():
+    adapter = tipi.adapt(Wrapped(lambda z: {"logits": z.squeeze()}))
+    assert all(adapter(images(5, seed=seed))["logits"].shape == (5, 5) for seed in range(8))
+    always_batch = nn.Sequential(*convnet(), nn.BatchNorm1d(5, track_running_stats=False))
+    assert play(tipi.adapt(always_batch), images(40).split(5)).isfinite().all()
+
+
+def test_a_model_that_fails_on_a_window_goes_on_answering():
+    model = Wrapped(lambda z, scales: z * z.new_tensor(scales)[:, None])
+    adapter = tipi.adapt(model)
+    with pytest.warns(match="cannot learn from its window: The size of tensor"):
+        for x in images(40).split(5):
+            torch.testing.assert_close(adapter(x, [2.0] * 5), model(x, [2.0] * 5))
+    assert adapter.status().mode == "fallen back"
+    assert adapter.status().skipped == {"failed window": 32}
+
+
+def test_a_model_with_its_own_autocast_learns():
+    class Cast(Wrapped):
+        def forward(self, x):
+            with torch.autocast("cpu"):
+                return self.model(x).float()
+
+    adapter = eager(Cast(None), "tipi-stream")
+    before = weights(adapter)
+    play(adapter)
+    assert {"model.1.weight", "model.4.running_mean"} <= changed(adapter, before)
+
+
+def test_sequences_of_varying_length_with_infinite_masks_are_learned_from():
+    class Text(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.embed, self.norm, self.head = nn.Embedding(50, 8), nn.LayerNorm(8), nn.Linear(8, 3)
+
+        def forward(self, tokens, *, mask, kinds):
+            assert (mask <= 0).all()
+            return self.head(self.norm(self.embed(tokens + kinds) * mask.exp()[..., None]).mean(1))
+
+    torch.manual_seed(0)
+    adapter = eager(Text(), "tipi-stream")
+    for turn in range(12):
+        tokens = torch.randint(40, (3, 5 + turn % 4))
+        arguments = [("mask", (tokens > 5).log()), ("kinds", torch.ones_like(tokens))]
+        adapter(tokens, **dict(arguments[:: (-1) ** turn]))
+        if turn == 6:
+            adapter.double()
+    assert adapter.status().updates > 3
+    assert not adapter.status().skipped
+
+
+def test_a_thumbnail_does_not_crop_the_window(model):
+    adapter = tipi.adapt(model)
+    adapter(HAZY[:100])
+    adapter(HAZY[100:101, :, :3, :3])
+    adapter(HAZY[101:149])
+    assert adapter._memory["steps"] == 2
+    assert adapter.status().skipped == {"unlike the next inputs": 4 + 1}
+
+
+def test_weights_loaded_from_other_settings_are_dropped_when_the_shift_ends(model, tmp_path):
+    saver, adapter = tipi.adapt(model, parameters="features"), tipi.adapt(model)
+    saver(HAZY[:200])
+    saver.save(tmp_path / "state")
+    adapter.load(tmp_path / "state")
+    torch.testing.assert_close(adapter(CLEAN[:99])[32:], model(CLEAN[32:99]))
+    torch.testing.assert_close(adapter.fork()(CLEAN[:9]), model(CLEAN[:9]))
 
 
 def test_large_inputs_are_learned_from_a_few_at_a_time(model, monkeypatch):
@@ -171,7 +248,11 @@ def test_large_inputs_are_learned_from_a_few_at_a_time(model, monkeypatch):
     graphs = []
     watched = Wrapped(lambda z: graphs.append(len(z) * z.requires_grad) or z, model)
     assert accuracy(tipi.adapt(watched)(HAZY)) > accuracy(model(HAZY)) + 30
-    assert max(graphs) == 3
+    assert max(graphs[1:]) == 3  # the first pass keeps a graph of the head alone
+
+    parted = tipi.adapt(model, stride=0.0)(HAZY[:200])
+    monkeypatch.undo()
+    torch.testing.assert_close(parted, tipi.adapt(model, stride=0.0)(HAZY[:200]))
 
 
 @pytest.mark.parametrize(("effort", "steps"), [(0, 0), (0.25, 3), (1 / 3, 4), (1, 12)])

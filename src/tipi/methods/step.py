@@ -1,6 +1,7 @@
 """What a method may see and do during one call."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
@@ -31,6 +32,8 @@ class Step:
     memory: Memory
     seed: int
     moves_statistics: bool
+    origin: Mapping[str, Tensor]
+    """The unadapted model's state, for `network.restore`."""
     updates: int = 0
     skipped: Counter[str] = field(default_factory=Counter)
 

@@ -48,7 +48,7 @@ class Blending:
     @torch.no_grad()
     def _rewrite(self, layer: Any, x: Tensor) -> None:
         index, (source, tracked) = self._layers[layer]
-        means, variances = sample_moments(x)
+        means, variances = sample_moments(x.to(source.dtype))
         tracked.lerp_(torch.stack(pooled(means, variances)), self._momentum)
 
         # A channel counts for as much as the layer lets through, so that dead ones count for none.

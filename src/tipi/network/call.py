@@ -32,7 +32,7 @@ class Call:
                 f"the input must be a tensor with a batch dimension, not {type(x).__name__}; "
                 "pass the batch as the first argument or as pixel_values="
             )
-        return cls(x, keyword, args[1:], rest)
+        return cls(x, keyword, args[1:], dict(sorted(rest.items())))
 
     def __len__(self) -> int:
         return len(self.x)
@@ -40,6 +40,16 @@ class Call:
     @property
     def has_other_tensors(self) -> bool:
         return bool(tensors_in((self.args, self.kwargs)))
+
+    @property
+    def divides(self) -> bool:
+        """Whether some of its rows surely make a call of their own."""
+        return all(
+            value.shape[:1] == (len(self),)
+            if isinstance(value, Tensor)
+            else isinstance(value, int | float | str | None)
+            for value in (*self.args, *self.kwargs.values())
+        )
 
     def map(self, change: Callable[[Tensor], Tensor]) -> Self:
         args, kwargs = map_tensors(change, (self.args, self.kwargs))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.modules.conv import _ConvNd
 
 from tipi.errors import TipiError
@@ -27,6 +28,11 @@ def is_norm(layer: nn.Module) -> bool:
 def has_statistics(layer: nn.Module) -> bool:
     moments = (getattr(layer, name, None) for name in ("running_mean", "running_var"))
     return is_norm(layer) and all(isinstance(moment, Tensor) for moment in moments)
+
+
+def lacks_statistics(layer: nn.Module) -> bool:
+    """A BatchNorm that always normalises with the batch's own."""
+    return isinstance(layer, _BatchNorm) and not has_statistics(layer)
 
 
 def find_head(model: nn.Module) -> nn.Module | None:

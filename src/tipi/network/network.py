@@ -12,10 +12,11 @@ from torch import Tensor, nn
 from tipi.errors import TipiError
 from tipi.network.call import Call
 from tipi.network.copying import HALVES, adaptable_copy, loose_copies
-from tipi.network.layers import choose_parameters, find_head, has_statistics
+from tipi.network.layers import choose_parameters, find_head, has_statistics, lacks_statistics
 from tipi.network.normalization import Normalization, PerChannel
 from tipi.network.outputs import Prediction, Reader, Task
 from tipi.network.statistics import RUNNING, Statistics, Steering
+from tipi.network.trees import map_tensors
 
 Owners = dict[str, tuple[nn.Module, str]]
 
@@ -48,6 +49,8 @@ class Network(nn.Module):
             else Normalization.of(normalization)
         )
 
+        self.mixes_rows = any(map(lacks_statistics, self.model.modules()))
+        """Whether a sample's answer depends on the rest of its batch, even under `RUNNING`."""
         self._steering = Steering()
         self._hooks, moving = [], []
         for path, layer in self.model.named_modules():
@@ -96,8 +99,11 @@ class Network(nn.Module):
         output = call.apply(self.model)
         # A checkpointed model repeats this pass during the backward one. It must count only once.
         self._steering.statistics = Statistics(statistics.share)
-        if len(call) == 1 and isinstance(output, Tensor) and output.shape[:1] != (1,):
-            output = output[None]  # the model squeezed the batch away
+        if len(call) == 1:  # the model may have squeezed the batch away
+            if isinstance(output, Tensor):
+                output = output if output.shape[:1] == (1,) else output[None]
+            elif (width := self.reader.width) != 1:
+                output = map_tensors(lambda t: t[None] if t.shape == (width,) else t, output)
         return Prediction(output, self.reader)
 
     def admit(self, call: Call) -> Call:
@@ -138,9 +144,13 @@ class Network(nn.Module):
         flat = [tensor.reshape(-1) for tensor in tensors]
         return torch.cat(flat) if flat else self.example.new_zeros(0)
 
+    @torch.no_grad()
     def assign(self, weights: Tensor) -> None:
         self._touch()
-        _fill(self.learning, weights)
+        learning = self.learning
+        parts = weights.split([p.numel() for p in learning])
+        for parameter, part in zip(learning, parts, strict=True):
+            parameter.copy_(part.view(parameter.shape))
 
     def snapshot(self) -> dict[str, Tensor]:
         """Copies of the tensors that a call may change, by their names in the model."""
@@ -157,11 +167,6 @@ class Network(nn.Module):
         """All of the running means, and all of the variances, copied into two rows."""
         running = list(self.statistics().values())
         return torch.stack([self.vector(running[::2]), self.vector(running[1::2])])
-
-    def assign_moments(self, moments: Tensor) -> None:
-        self._touch()
-        running = list(self.statistics().values())
-        _fill([*running[::2], *running[1::2]], moments.flatten())
 
     def restore(self, state: Mapping[str, Tensor]) -> None:
         """Put back a snapshot, or a journal."""
@@ -250,12 +255,6 @@ def at_least_float32(convert: Callable[[Tensor], Tensor]) -> Callable[[Tensor], 
         return tensor.to(result.device, torch.float32) if result.dtype in HALVES else result
 
     return converted
-
-
-@torch.no_grad()
-def _fill(tensors: Sequence[Tensor], vector: Tensor) -> None:
-    for tensor, part in zip(tensors, vector.split([t.numel() for t in tensors]), strict=True):
-        tensor.copy_(part.view(tensor.shape))
 
 
 def _fetch(owners: Owners) -> dict[str, Tensor]:

@@ -11,9 +11,9 @@ _LARGEST = 1e9  # the square of anything much larger overflows
 _PREVIOUS = f"{HELD} previous"
 
 
-def sound(step: Step) -> Tensor:
+def sound(step: Step, x: Tensor) -> Tensor:
     """Which samples are fit to learn from. The others are counted in the status."""
-    x, memory, kept = step.x, step.memory, step.everything
+    memory, kept = step.memory, step.everything[: len(x)]
     channels = x.flatten(2) if x.ndim > 2 else x.reshape(len(x), 1, -1)
     low, high = channels.amin(2), channels.amax(2)
     if x.is_floating_point():
@@ -34,5 +34,6 @@ def sound(step: Step) -> Tensor:
 def note_range(memory: Memory, x: Tensor) -> None:
     """Judge the next samples' range by this window's."""
     if x.is_floating_point():
-        memory["peak"] = torch.maximum(-x.amin(), x.amax()).clamp_min(1)
+        peak = torch.maximum(-x.amin(), x.amax()).clamp_min(1)
+        memory["peak"] = peak.log2().ceil().exp2()  # rounded, as a saved state holds no input
         memory.pop("overshoots", None)

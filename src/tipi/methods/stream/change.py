@@ -12,11 +12,11 @@ _HORIZON = 8  # windows
 
 def changed(memory: Memory, x: Tensor) -> bool:
     """Whether the window `x` is unlike those since the last change, which it then joins."""
-    looks = _looks(x)
+    looks = _looks(x).to(memory["source weights"].dtype)
     seen = int(memory.get("looks seen", 0))
     if seen:
         mean, covariance = memory["looks mean"], memory["looks covariance"]
-        gap = looks.median(0).values - mean
+        gap = looks.quantile(0.5, 0, interpolation="lower") - mean
         slack = torch.full_like(mean, _SLACK**2).diag()
         # One window knows little of the covariance, so the first comparisons are lenient.
         if len(x) * gap @ torch.linalg.solve(covariance + slack, gap) > _ALARM * (1 + 1 / seen):

@@ -25,10 +25,9 @@ class Samples:
     """The call's input, then its other arguments that have a row for each sample."""
 
     @classmethod
-    def of(cls, call: Call, rows: slice, answer: Prediction) -> Self:
+    def of(cls, call: Call, answer: Prediction) -> Self:
         rest = [t for t in tensors_in((call.args, call.kwargs)) if t.shape[:1] == (len(call),)]
-        inputs = [t[rows] for t in (call.x, *rest)]
-        return cls(class_mixes(answer).argmax(1), entropy(answer), inputs)
+        return cls(class_mixes(answer).argmax(1), entropy(answer), [call.x, *rest])
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -46,10 +45,8 @@ class Samples:
         """Both sets in one. Earlier samples are dropped if they cannot share a batch with these."""
         if earlier is None or len(earlier.inputs) != len(self.inputs):
             return self
-        pairs = list(zip(earlier.inputs, self.inputs, strict=True))
-        if len(pairs) == 1 and pairs[0][0].ndim == pairs[0][1].ndim == 4:
-            pairs = [_common_middle(*pairs[0])]
-        if any((a.shape[1:], a.dtype) != (b.shape[1:], b.dtype) for a, b in pairs):
+        pairs = [_cropped(*pair) for pair in zip(earlier.inputs, self.inputs, strict=True)]
+        if not all(pairs):
             return self
         labels, entropies = (earlier.labels, self.labels), (earlier.entropies, self.entropies)
         return type(self)(torch.cat(labels), torch.cat(entropies), [torch.cat(p) for p in pairs])
@@ -77,10 +74,14 @@ def waiting(memory: Memory, shelf: str) -> int:
     return len(memory.get(f"{HELD} {shelf} 0", ()))
 
 
-def _common_middle(*images: Tensor) -> tuple[Tensor, Tensor]:
-    height, width = (min(x.shape[axis] for x in images) for axis in (2, 3))
-    first, second = (
-        x.narrow(2, (x.shape[2] - height) // 2, height).narrow(3, (x.shape[3] - width) // 2, width)
-        for x in images
-    )
-    return first, second
+def _cropped(first: Tensor, second: Tensor) -> tuple[Tensor, ...]:
+    """The middle of two images, or the start of two sequences, in one shape. Or neither."""
+    if (first.ndim, first.dtype) != (second.ndim, second.dtype):
+        return ()
+    pair, images = [first, second], first.ndim >= 4
+    for axis in range(1, first.ndim):
+        short, long = sorted(x.shape[axis] for x in pair)
+        if images and long > 2 * short:
+            return ()
+        pair = [x.narrow(axis, images * (x.shape[axis] - short) // 2, short) for x in pair]
+    return tuple(pair)

@@ -1,5 +1,7 @@
 """What the default method learns from a window: statistics, and one step on TIPI's loss."""
 
+from functools import reduce
+
 import torch
 from torch import Tensor
 
@@ -7,7 +9,7 @@ from tipi.methods.losses import divergence, entropy
 from tipi.methods.step import Memory, Step
 from tipi.methods.stream.survey import class_mixes, doubts
 from tipi.network.blending import Blending
-from tipi.network.statistics import RUNNING
+from tipi.network.statistics import RUNNING, Statistics
 
 _HORIZON = 7  # windows, for the statistics
 _MOST_VALUES = 16 * 3 * 224 * 224  # in one pass that keeps its graph
@@ -26,7 +28,7 @@ def forget(memory: Memory) -> None:
 def track(step: Step, share: float) -> bool:
     """Move the statistics alone, and say whether there are any."""
     if step.network.has_statistics:
-        blending = _blending(step, share, _momentum(step.memory))
+        blending = _blending(step, share)
         step.run(blending.statistics)
         step.memory["tracked moments"] = blending.tracked
     return step.network.has_statistics
@@ -34,12 +36,15 @@ def track(step: Step, share: float) -> bool:
 
 def gradient(step: Step, share: float, entropy_weight: float, invariance_weight: float) -> Tensor:
     """Move the statistics, and return the loss's gradient. Large inputs go a few at a time."""
-    momentum, total = _momentum(step.memory), torch.zeros_like(step.memory["source weights"])
-    for rows in torch.arange(len(step.x)).split(max(1, _MOST_VALUES // step.x[0].numel())):
-        part, weight = step.rows(rows), len(rows) / len(step.x)
-        blending = _blending(part, share, momentum * weight)
-        total += weight * _gradient(part, blending, entropy_weight, invariance_weight)
-        step.memory["tracked moments"] = blending.tracked
+    parts = torch.arange(len(step.x)).split(max(1, _MOST_VALUES // step.x[0].numel()))
+    weights = entropy_weight, invariance_weight
+    if len(parts) > 1:
+        track(step, share)
+        shares = (len(rows) * _gradient(step.rows(rows), RUNNING, *weights) for rows in parts)
+        return reduce(torch.add, shares) / len(step.x)
+    blending = _blending(step, share)
+    total = _gradient(step, blending.statistics, *weights)
+    step.memory["tracked moments"] = blending.tracked
     return total
 
 
@@ -56,11 +61,11 @@ def descend(step: Step, gradient: Tensor, stride: Tensor | float) -> None:
 
 
 def _gradient(
-    step: Step, blending: Blending, entropy_weight: float, invariance_weight: float
+    step: Step, statistics: Statistics, entropy_weight: float, invariance_weight: float
 ) -> Tensor:
     perturbs = invariance_weight > 0 and step.x.is_floating_point()
     x = step.x.detach().requires_grad_(perturbs)
-    clean = step.run(blending.statistics, x)
+    clean = step.run(statistics, x)
     mixes, weights = class_mixes(clean), (-doubts(clean).detach()).softmax(0)
 
     # Sharper answers, but not by way of the classes that are common already.
@@ -77,14 +82,9 @@ def _gradient(
     return total
 
 
-def _momentum(memory: Memory) -> float:
-    """A plain mean of the windows at first, and then a moving one."""
-    tracked = min(int(memory.get("tracked", 0)) + 1, _HORIZON)
-    memory["tracked"] = torch.tensor(tracked)
-    return 1 / tracked
-
-
-def _blending(step: Step, share: float, momentum: float) -> Blending:
-    source = step.memory["source moments"]
-    tracked = step.memory.get("tracked moments", source)
+def _blending(step: Step, share: float) -> Blending:
+    """It tracks a plain mean of the windows at first, and then a moving one."""
+    memory, source = step.memory, step.memory["source moments"]
+    memory["tracked"] = (memory.get("tracked", torch.tensor(0)) + 1).clamp_max(_HORIZON)
+    tracked, momentum = memory.get("tracked moments", source), 1 / int(memory["tracked"])
     return Blending(step.network, source, tracked, momentum=momentum, share=share)

@@ -1,6 +1,7 @@
 """When the default method holds, falls back and learns."""
 
 import math
+import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
@@ -31,7 +32,7 @@ class TipiStream(Method):
 
     effort: float = 1 / 3
     """The share of a drifted stream's samples that gradients are taken on, from 0 to 1."""
-    variety: float = 2 / 3
+    variety: float = 0.6
     """The share of the classes that the predictions must cover before anything is learned."""
     blend: float = 0.45
     """How far each layer's statistics move from the source's toward the stream's."""
@@ -63,27 +64,56 @@ class TipiStream(Method):
         return {"drift": survey.drift(memory), "mode": mode, "reason": reason}
 
     def adapt(self, step: Step) -> Prediction:
-        if "rehearsed" not in step.memory:
-            # A model that cannot be differentiated must fail now, and not on the day of a shift.
-            step.gradient(step.rows(slice(1)).run(RUNNING).scores.sum())
-            step.memory["rehearsed"] = torch.tensor(True)
+        if not step.call.divides or step.network.mixes_rows:
+            return self._answer(step)
         answers, sizes = [], list[int]()
         while (start := sum(sizes)) < len(step.x):
-            room = max(1, self.window - holding.waiting(step.memory, "window"))
-            rows = slice(start, start + room)
-            part = step.rows(rows)
-            with torch.no_grad():
-                answer = part.run(RUNNING)
-            answers.append(answer.output)
+            part = step.rows(slice(start, start + self._room(step.memory)))
+            answers.append(self._answer(part).output)
             sizes.append(len(part.x))
+            step.updates = part.updates
+        if (output := join_rows(answers, sizes)) is None:
+            with torch.no_grad():
+                return step.run(RUNNING)
+        return Prediction(output, step.network.reader)
 
-            samples = Samples.of(step.call, rows, answer)[accidents.sound(part)]
+    def _room(self, memory: Memory) -> int:
+        return max(1, self.window - holding.waiting(memory, "window"))
+
+    def _answer(self, step: Step) -> Prediction:
+        """Answer in one pass, hold the samples, and review each window that they fill."""
+        with torch.no_grad():
+            answer = step.run(RUNNING)
+            rest = Samples.of(step.call, answer)
+        while len(rest):
+            room = self._room(step.memory)
+            samples, rest = rest[:room], rest[room:]
+            samples = samples[accidents.sound(step, samples.inputs[0])]
+            if not len(samples):
+                continue
+            arrived = len(samples) + holding.waiting(step.memory, "window")
             window = samples.after(holding.take(step.memory, "window"))
+            step.skipped["unlike the next inputs"] += arrived - len(window)
             if len(window) < self.window:
                 holding.put(step.memory, "window", window)
-            else:
+                continue
+            try:
                 step.updates += self._review(step, window)
-        return Prediction(join_rows(answers, sizes), step.network.reader)
+            except torch.OutOfMemoryError:
+                raise
+            except Exception as error:
+                # Raising would bring this window back at every call, and perhaps first on the
+                # day of a shift. The model can still answer, so it goes on from its own weights.
+                warnings.warn(f"{self.name} cannot learn from its window: {error}", stacklevel=1)
+                self._give_up(step, window)
+        return answer
+
+    def _give_up(self, step: Step, window: Samples) -> None:
+        step.network.restore(step.origin)
+        step.memory.clear()
+        step.memory.update(self.start(step.network, None))
+        survey.record(step.memory, Verdict.FAILED)
+        step.skipped["failed window"] += len(window)
 
     def _review(self, step: Step, window: Samples) -> bool:
         """Act on a full window, and say whether the model has learned."""
@@ -103,8 +133,7 @@ class TipiStream(Method):
         renewed = abrupt or (verdict is not before and not resumed)
         if renewed:
             learning.forget(memory)
-            step.network.assign(memory["source weights"])
-            step.network.assign_moments(memory["source moments"])
+            step.network.restore(step.origin)
 
         settled = age >= _SETTLING - 1 and not renewed
         if verdict is Verdict.VARIED and settled and self.effort and step.network.learning:

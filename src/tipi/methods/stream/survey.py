@@ -20,7 +20,7 @@ _SHARE = 0.2
 _DRIFTED = 0.46  # spreads; clean images lie 0.1 to 0.4 from augmented training images
 _ABSURD = 20.0  # deviations
 _MANY = 37  # a model with more classes than this needs no more variety
-_HYSTERESIS = 0.9
+_HYSTERESIS = 0.85
 _LEAST_URGENCY = 0.25
 _HORIZON, _RUNS_HORIZON = 4, 8  # surveys
 _NAMES = ("surveys", "doubt", "distances", "spreads", "class mix", "class mix squares")
@@ -34,10 +34,15 @@ class Verdict(Enum):
     ABSURD = "holding", "the inputs are far out of the model's range; check their scaling"
     NARROW = "fallen back", "the predictions cover too few classes to learn from"
     VARIED = "learning", "the stream covers enough classes, and may have drifted"
+    FAILED = "fallen back", "the model failed on the held samples; see the warning"
 
 
 def verdict(memory: Memory) -> Verdict:
     return list(Verdict)[int(memory.get("verdict", 0))]
+
+
+def record(memory: Memory, found: Verdict) -> None:
+    memory["verdict"] = torch.tensor(list(Verdict).index(found))
 
 
 def drift(memory: Memory) -> float | None:
@@ -57,14 +62,14 @@ def survey(step: Step, variety: float) -> Verdict:
     source = memory["source moments"]
     blending = Blending(network, source, source, momentum=1.0, share=_SHARE)
     with network.untouched():
-        network.assign(memory["source weights"])
+        network.restore(step.origin)
         prediction = step.run(blending.statistics)
     if entropy(prediction).isfinite().all() and (blending.distances[:1] < _ABSURD).all():
         found = _judge(memory, blending, prediction, variety)
     else:
         forget(memory)
         found = Verdict.ABSURD
-    memory["verdict"] = torch.tensor(list(Verdict).index(found))
+    record(memory, found)
     return found
 
 
