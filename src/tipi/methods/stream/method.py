@@ -32,7 +32,7 @@ class TipiStream(Method):
 
     effort: float = 1 / 3
     """The share of a drifted stream's samples that gradients are taken on, from 0 to 1."""
-    variety: float = 0.6
+    variety: float = 2 / 3
     """The share of the classes that the predictions must cover before anything is learned."""
     blend: float = 0.45
     """How far each layer's statistics move from the source's toward the stream's."""
