@@ -76,7 +76,7 @@ def test_the_layers_that_sar_leaves_frozen(name, frozen):
 
 
 def test_only_the_learning_parameters_ask_for_gradients():
-    adapter = tipi.adapt(convnet())
+    adapter = eager(convnet(), "tipi-stream")
     play(adapter)
     asking = {name for name, p in adapter.network.model.named_parameters() if p.requires_grad}
     assert asking == {"1.weight", "1.bias", "4.weight", "4.bias"}
