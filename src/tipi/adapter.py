@@ -4,7 +4,7 @@ import copy
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any, Self
 
@@ -44,26 +44,16 @@ class Adapter(nn.Module):
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """Predict and learn. Takes and returns what the model does."""
-        with self._turn(), self.network.journal() as tensors:
-            call = self.network.admit(Call.of(args, kwargs))
-            before = State(tensors, self._memory, self._status)
-            try:
-                good = finite_rows(call.x)
-                output = answer_rows(self.network, call, good, lambda c: self._learn(c, before))
-                self._count(samples=len(call), skipped={"non-finite input": int((~good).sum())})
-            except BaseException:
-                self._restore(before)
-                raise
-            return output
+        return self._answer(Call.of(args, kwargs), self._learn)
 
     def predict(self, *args: Any, **kwargs: Any) -> Any:
         """Predict only. No state changes."""
-        with self._turn():
+        with self._caught_up():
             call = self.network.admit(Call.of(args, kwargs))
             return answer_rows(self.network, call, finite_rows(call.x), self._predict)
 
     def status(self) -> Status:
-        with self._lock:
+        with self._caught_up():
             moved = drift(self._origin.tensors, self.network.statistics())
             follows = self.method.statistics.momentum > 0
             status = replace(copy.deepcopy(self._status), drift=moved if follows else None)
@@ -76,7 +66,7 @@ class Adapter(nn.Module):
 
     def fork(self) -> Self:
         """Return an adapter that goes on alone from this state, over the same frozen weights."""
-        with self._turn():
+        with self._caught_up():
             shared = loose_copies(self)
             shared |= {id(part): part for part in (self._origin, self.method, self._fingerprint)}
             for weight in self.network.frozen():
@@ -93,7 +83,7 @@ class Adapter(nn.Module):
 
     def record(self, *, exact: bool = False) -> Record:
         """What `save` writes."""
-        with self._turn():
+        with self._caught_up():
             return storage.record(self._snapshot(), self._origin, self._identity(), exact=exact)
 
     def load(self, path: File) -> None:
@@ -117,7 +107,7 @@ class Adapter(nn.Module):
         A method whose answers depend on the rest of the batch needs `per_sample`. The copy then
         answers each sample as `predict` answers it alone.
         """
-        with self._turn():
+        with self._caught_up():
             if self.method.answers_by_batch(self.network) and not per_sample:
                 raise TipiError(
                     f"{self.method.name}'s answers depend on the rest of the batch, which cannot "
@@ -128,6 +118,20 @@ class Adapter(nn.Module):
 
     def _identity(self) -> Identity:
         return self._fingerprint.identify(self.network, self.method, self._origin)
+
+    def _answer(self, call: Call, respond: Callable[[Call, State], Any]) -> Any:
+        """Let `respond` answer the finite rows, and count them all. An error undoes it."""
+        with self._turn(), self.network.journal() as tensors:
+            call = self.network.admit(call)
+            before = State(tensors, self._memory, self._status)
+            try:
+                good = finite_rows(call.x)
+                output = answer_rows(self.network, call, good, lambda c: respond(c, before))
+                self._count(samples=len(call), skipped={"non-finite input": int((~good).sum())})
+            except BaseException:
+                self._restore(before)
+                raise
+            return output
 
     def _predict(self, call: Call) -> Any:
         with self.network.untouched():
@@ -193,8 +197,12 @@ class Adapter(nn.Module):
         with self._lock, own_autograd():
             yield
 
+    def _caught_up(self) -> AbstractContextManager[None]:
+        """A turn in which the state holds all that the calls before it have taught."""
+        return self._turn()
+
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        with self._turn():
+        with self._caught_up():
             super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
             state = (self._origin, self._memory)
             self._origin, self._memory = map_tensors(at_least_float32(fn), state)

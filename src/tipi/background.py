@@ -4,18 +4,17 @@ import os
 import sys
 import threading
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
-from functools import partial
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, Self
 
 from torch import Tensor
 
 from tipi.adapter import Adapter
 from tipi.network.call import Call
-from tipi.network.rows import answer_rows, finite_rows
-from tipi.storage import State
+from tipi.storage import File, State
 
 _BACKLOG = 16  # samples that may wait, or one batch if that is larger
 
@@ -25,25 +24,38 @@ def _give_way() -> None:
         os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), 19)
 
 
-@dataclass
 class _Learner:
-    """A twin that does the learning, and its work. A reset, a load or a move abandons it."""
+    """A twin that learns in a thread. A reset, a load or a move abandons it."""
 
-    twin: Adapter
-    waiting: deque[Call] = field(default_factory=deque)
-    job: Future[None] | None = None
-    thread: ThreadPoolExecutor = field(
-        default_factory=lambda: ThreadPoolExecutor(1, "tipi", _give_way)
-    )
+    def __init__(self, twin: Adapter) -> None:
+        self._twin, self._thread = twin, ThreadPoolExecutor(1, "tipi", _give_way)
+        self._lock, self._waiting = threading.Lock(), deque[Call]()
+        self.job: Future[None] | None = None
+        """Done once every call that was offered so far is dealt with."""
+        # The thread leaves the latest of each here, for the adapter to take.
+        self.learned, self.errors = deque[State](maxlen=1), deque[Exception](maxlen=1)
 
-    def start(self) -> None:
-        calls, self.waiting = self.waiting, deque()
-        self.job = self.thread.submit(_feed, self.twin, calls)
+    def offer(self, call: Call) -> int:
+        """Return how many older samples were dropped to make room."""
+        with self._lock:
+            if not self._waiting:
+                self.job = self._thread.submit(self._work)
+            self._waiting.append(call)
+            dropped = 0
+            while len(self._waiting) > 1 and sum(map(len, self._waiting)) > _BACKLOG:
+                dropped += len(self._waiting.popleft())
+            return dropped
 
-
-def _feed(twin: Adapter, calls: deque[Call]) -> None:
-    for call in calls:
-        call.apply(partial(Adapter.forward, twin))
+    def _work(self) -> None:
+        with self._lock:
+            calls, self._waiting = self._waiting, deque()
+        for call in calls:
+            try:
+                self._twin._answer(call, self._twin._learn)
+            except Exception as error:
+                self._twin._count(skipped={"learning failed": len(call)})
+                self.errors.append(error)
+        self.learned.append(self._twin._snapshot())
 
 
 class BackgroundAdapter(Adapter):
@@ -54,45 +66,49 @@ class BackgroundAdapter(Adapter):
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         with self._turn():
             self._collect()
-            call = self.network.admit(Call.of(args, kwargs))
-            good = finite_rows(call.x)
-            output = answer_rows(self.network, call, good, self._predict_and_offer)
-            self._count(samples=len(call), skipped={"non-finite input": int((~good).sum())})
-            return output
+            learner = self._learner = self._learner or _Learner(self.fork())
+            if learner.errors:
+                raise learner.errors.pop()
 
-    def _predict_and_offer(self, call: Call) -> Any:
-        output = self._predict(call)
-        if self._learner is None:
-            self._learner = _Learner(self.fork())
-        waiting = self._learner.waiting
-        waiting.append(call)
-        while len(waiting) > 1 and sum(map(len, waiting)) > _BACKLOG:
-            self._count(skipped={"learning fell behind": len(waiting.popleft())})
-        if self._learner.job is None:
-            self._learner.start()
-        return output
+            def respond(call: Call, before: State) -> Any:
+                output = self._predict(call)
+                self._count(skipped={"learning fell behind": learner.offer(call)})
+                return output
+
+            return self._answer(Call.of(args, kwargs), respond)
+
+    def reset(self) -> None:
+        with self._turn():
+            super().reset()
+            self._learner = None
+
+    def load(self, path: File) -> None:
+        with self._turn():
+            super().load(path)
+            self._learner = None
 
     def _collect(self) -> None:
-        """Take over what the twin has learned, or raise its error, if it is between jobs."""
-        learner = self._learner
-        if learner is None or learner.job is None or not learner.job.done():
-            return
-        job, learner.job = learner.job, None
-        job.result()
-        learned, own = learner.twin._snapshot(), self._status
-        super()._restore(State(learned.tensors, learned.memory, own))
-        self._count(
-            batches=learned.status.batches - own.batches,
-            updates=learned.status.updates - own.updates,
-            skipped=Counter(learned.status.skipped) - Counter(own.skipped),
-        )
+        """Take over what the twin has learned so far."""
+        if self._learner and self._learner.learned:
+            learned, own = self._learner.learned.pop(), self._status
+            self._restore(replace(learned, status=own))
+            self._count(
+                batches=learned.status.batches - own.batches,
+                updates=learned.status.updates - own.updates,
+                skipped=Counter(learned.status.skipped) - Counter(own.skipped),
+            )
 
-    def _restore(self, state: State) -> None:
-        self._learner = None
-        super()._restore(state)
+    @contextmanager
+    def _caught_up(self) -> Iterator[None]:
+        # The wait is outside the turn, so that a camera in another thread is not held up.
+        if (learner := self._learner) and learner.job:
+            learner.job.result()
+        with self._turn():
+            self._collect()
+            yield
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        with self._turn():
+        with self._caught_up():
             self._learner = None
             return super()._apply(fn, recurse)
 

@@ -1,36 +1,50 @@
 """Learning in the background, under every method."""
 
 import copy
+import os
+import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from zoo import ALL, Wrapped, changed, convnet, eager, images, stream, weights
+from zoo import ALL, Wrapped, changed, convnet, eager, images, play, stream, weights
 
 import tipi
 
 
-def wait(adapter):
-    """Let the thread finish, and an empty call take over what it learned."""
-    adapter._learner.job.exception()
-    adapter(images(0))
+@pytest.fixture(autouse=True)
+def usual_priority(monkeypatch):
+    """On a busy machine, a thread that gives way would keep these tests waiting."""
+    asked = []
+    monkeypatch.setattr(os, "setpriority", lambda *how: asked.append(how), raising=False)
+    return asked
 
 
 class Gate:
     """Holds up, or fails, the passes that the learning thread makes."""
 
     def __init__(self, error=None):
-        self.open, self.error = threading.Event(), error
+        self.reached, self.open, self.error = threading.Event(), threading.Event(), error
 
     def __deepcopy__(self, memo):
         return self
 
     def __call__(self, logits):
-        if threading.current_thread() is not threading.main_thread():
+        if threading.current_thread().name.startswith("tipi"):
+            self.reached.set()
             assert self.open.wait(60)
             if self.error:
                 raise self.error
         return logits
+
+
+def held_up(method, first):
+    gate = Gate()
+    adapter = eager(Wrapped(gate), method, background=True)
+    adapter(first)
+    assert gate.reached.wait(60)
+    return adapter, gate
 
 
 @pytest.mark.parametrize("method", ALL)
@@ -40,44 +54,94 @@ def test_a_thread_that_keeps_up_learns_what_a_plain_adapter_does(method):
         x[0] = torch.nan
         torch.testing.assert_close(adapter(x), plain.predict(x), equal_nan=True)
         plain(x)
-        wait(adapter)
+        assert adapter.status() == plain.status()
     assert not changed(adapter, weights(plain))
-    assert adapter.status() == plain.status()
     for other in (adapter.fork(), copy.deepcopy(adapter)):
         assert torch.equal(other(images()), plain.predict(images()))
 
 
+def reloaded(adapter, file):
+    adapter.save(file)
+    twin = eager(Wrapped(Gate()), "tent")
+    twin.load(file)
+    return weights(twin)
+
+
+READINGS = {
+    "predict": lambda adapter, _: adapter.predict(images(seed=9)),
+    "status": lambda adapter, _: adapter.status().updates,
+    "fork": lambda adapter, _: weights(adapter.fork()),
+    "save": reloaded,
+    "export": lambda adapter, _: weights(adapter.export(per_sample=True)),
+    "to": lambda adapter, _: weights(adapter.double()),
+}
+
+
+@pytest.mark.parametrize("reading", READINGS)
+def test_the_last_frames_are_learned_from_before_the_state_is_read(reading, tmp_path):
+    read, frames = READINGS[reading], stream(3, 4)
+    plain = eager(Wrapped(Gate()), "tent")
+    play(plain, frames)
+    adapter, gate = held_up("tent", frames[0])
+    play(adapter, frames[1:])
+    with ThreadPoolExecutor(1) as pool:
+        ours = pool.submit(read, adapter, tmp_path / "ours")
+        try:
+            with pytest.raises(TimeoutError):
+                ours.result(0.02)
+            assert adapter(images(0)).shape[0] == 0  # a reader that waits holds up no call
+        finally:
+            gate.open.set()
+    torch.testing.assert_close(ours.result(), read(plain, tmp_path / "plain"), rtol=0, atol=0)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="threads have no priority of their own")
+def test_only_the_learning_thread_gives_way(usual_priority):
+    adapter = eager(convnet(), "tent", background=True)
+    adapter(images())
+    adapter.status()
+    [(_, thread, niceness)] = usual_priority
+    assert (thread != threading.get_native_id(), niceness) == (True, 19)
+
+
 def test_calls_never_wait_and_work_is_dropped():
-    gate = Gate()
-    adapter = tipi.adapt(Wrapped(gate), background=True)
-    for seed in range(50):
+    adapter, gate = held_up(tipi.methods.DEFAULT, images(1))
+    for seed in range(1, 50):
         assert adapter(images(1, seed=seed)).isfinite().all()
     gate.open.set()
     # One sample is in hand, and the latest 16 wait.
-    assert adapter.status().skipped == {"learning fell behind": 50 - 1 - 16}
+    assert adapter.status().skipped["learning fell behind"] == 50 - 1 - 16
 
 
-def test_a_reset_discards_the_work_in_hand():
-    gate = Gate()
-    adapter = eager(Wrapped(gate), "tent", background=True)
-    fresh = weights(adapter)
-    adapter(images())
+@pytest.mark.parametrize("undo", ["reset", "load"])
+def test_a_reset_or_a_load_discards_the_work_in_hand(undo, tmp_path):
+    fresh = eager(Wrapped(Gate()), "tent")
+    fresh.save(tmp_path / "fresh")
+    adapter, gate = held_up("tent", images())
     job = adapter._learner.job
-    adapter.reset()
+    adapter.reset() if undo == "reset" else adapter.load(tmp_path / "fresh")
     gate.open.set()
     job.result()
-    adapter(images(0))
-    assert not changed(adapter, fresh)
+    assert adapter.status() == fresh.status()
+    assert not changed(adapter, weights(fresh))
 
 
-def test_the_threads_error_reaches_a_later_call():
-    gate = Gate(torch.OutOfMemoryError)
+def test_a_refused_call_keeps_the_work_in_hand():
+    adapter, gate = held_up("tent", images())
+    with pytest.raises(RuntimeError, match="channels"):
+        adapter(images()[:, :2])
     gate.open.set()
-    adapter = eager(Wrapped(gate), "tent", background=True)
-    adapter(images())
+    assert (adapter.status().samples, adapter.status().updates) == (8, 1)
+
+
+def test_the_threads_error_reaches_a_later_call_and_never_stops_a_save(tmp_path):
+    adapter, gate = held_up("tent", images())
+    gate.error = torch.OutOfMemoryError
+    gate.open.set()
+    adapter.save(tmp_path / "state")
+    assert adapter.status().skipped == {"learning failed": 8}
     with pytest.raises(torch.OutOfMemoryError):
-        wait(adapter)
+        adapter(images())
     gate.error = None
     adapter(images())
-    wait(adapter)
     assert adapter.status().updates == 1
