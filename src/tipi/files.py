@@ -1,12 +1,17 @@
-"""Where files are cached, which may be replaced, and how they are written whole or not at all."""
+"""Where files are cached, who may replace them, and how they are written whole or not at all."""
 
 import os
+import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from filelock import FileLock, Timeout
+
 from tipi.errors import TipiError
+
+_DRAFT = ".partial-"
 
 
 def cache_folder() -> Path:
@@ -26,13 +31,24 @@ def check_vacant(out: Path, *, overwrite: bool) -> None:
 
 
 @contextmanager
+def sole_use(lock: Path, refusal: str) -> Iterator[None]:
+    """Hold a lock file, which is released when the process ends, however that happens."""
+    try:
+        held = FileLock(lock).acquire(blocking=False)
+    except Timeout as error:
+        raise TipiError(refusal) from error
+    with held:
+        yield
+
+
+@contextmanager
 def replacing(path: Path, *, durably: bool = False) -> Iterator[Path]:
     """Yield a path to write a file or folder at, which becomes `path` if nothing is raised.
 
     A file that is written `durably` also survives a power cut, as the old one or as the new.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".partial-") as folder:
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=_DRAFT) as folder:
         draft = Path(folder) / path.name
         yield draft
         if durably:
@@ -40,6 +56,12 @@ def replacing(path: Path, *, durably: bool = False) -> Iterator[Path]:
         draft.replace(path)
     if durably and os.name == "posix":  # Windows cannot open a folder
         _sync(path.parent, os.O_RDONLY)
+
+
+def clear_drafts(folder: Path) -> None:
+    """Remove what a kill in the middle of `replacing` left. Nobody else may be writing there."""
+    for draft in folder.glob(f"{_DRAFT}*"):
+        shutil.rmtree(draft)
 
 
 def _sync(path: Path, flags: int) -> None:

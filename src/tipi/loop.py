@@ -5,10 +5,15 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
+import numpy as np
+import torch
 from torch import Tensor
 
 from tipi.adapter import Adapter
+from tipi.entry import adapt
 from tipi.errors import TipiError
+from tipi.methods import Method
+from tipi.models import Pretrained
 from tipi.network.outputs import Prediction
 
 Tag = TypeVar("Tag")
@@ -21,16 +26,38 @@ class Answer:
     seconds: float
 
 
+def prepare(
+    model: Pretrained, method: Method, device: torch.device, *, seed: int = 0
+) -> tuple[Adapter, tuple[str, ...]]:
+    """A fresh adapter, and the name of each of its outputs."""
+    fit = model.preprocessing
+    adapter = adapt(model.module, method, seed=seed, normalization=(fit.mean, fit.std)).to(device)
+    # Some mismatches of model and method show only in a call. They should stop the start.
+    blank = fit.tensor(np.zeros((2, *fit.size, 3), np.uint8))
+    classes = probabilities(adapter.fork(), blank).shape[1]
+    names = model.labels or tuple(map(str, range(classes)))
+    if len(names) != classes:
+        raise TipiError(
+            f"the model has {classes} outputs but {len(names)} label names; "
+            "give it one name per class"
+        )
+    return adapter, names
+
+
+def probabilities(adapter: Adapter, x: Tensor) -> Tensor:
+    """Predict and learn, and return the answer as `Answer.probabilities` holds it."""
+    prediction = Prediction(adapter(x), adapter.network.reader)
+    if prediction.scores.ndim != 2:
+        raise TipiError(
+            f"the model's output has shape {tuple(prediction.scores.shape)}, not one score "
+            "for each class; use tipi.adapt from Python for dense tasks"
+        )
+    return prediction.probabilities.float().cpu()
+
+
 def run(adapter: Adapter, batches: Iterable[tuple[Tensor, Tag]]) -> Iterator[tuple[Answer, Tag]]:
     """Answer each batch in turn. Its tag, which may hold labels, never reaches the adapter."""
     for x, tag in batches:
         start = time.perf_counter()
-        prediction = Prediction(adapter(x), adapter.network.reader)
-        if prediction.scores.ndim != 2:
-            raise TipiError(
-                f"the model's output has shape {tuple(prediction.scores.shape)}, not one score "
-                "for each class; use tipi.adapt from Python for dense tasks"
-            )
-        # The copy to the CPU waits for the device, so the clock stops after it.
-        probabilities = prediction.probabilities.float().cpu()
-        yield Answer(probabilities, time.perf_counter() - start), tag
+        answered = probabilities(adapter, x)  # The copy to the CPU waits for the device.
+        yield Answer(answered, time.perf_counter() - start), tag

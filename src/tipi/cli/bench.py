@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from tipi.cli.options import Download
 from tipi.errors import TipiError
 
 
@@ -23,9 +24,7 @@ def bench(
     ray: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Run on this Ray cluster.")
     ] = None,
-    download: Annotated[
-        bool, typer.Option("--download", help="Fetch published data sets that are missing.")
-    ] = False,
+    download: Download = False,
 ) -> None:
     """Run methods × data × streams × batch sizes × seeds, and write results and a report."""
     from tipi.bench import cluster, local, runner

@@ -6,13 +6,15 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from tipi.cli.options import Overwrite, Weights
+
 
 def export(
     model: Annotated[str, Argument(help="The unadapted model, as given to `tipi predict`.")],
     state: Annotated[Path, Option(help="A saved state of that model.")],
     out: Annotated[Path, Option(help="A .safetensors, .pt2 (torch.export) or .onnx file.")],
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace an existing --out.")] = False,
-    weights: Annotated[Path | None, Option(help="A checkpoint for MODEL.")] = None,
+    overwrite: Overwrite = False,
+    weights: Weights = None,
     per_sample: Annotated[
         bool,
         Option("--per-sample", help="Answer as a batch-statistics method does a lone sample."),

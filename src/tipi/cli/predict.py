@@ -8,20 +8,19 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from tipi.cli.options import Device, Method, Model, Overwrite, Preset, Weights
 from tipi.errors import TipiError
 
 
 def predict(
-    model: Annotated[
-        str, Argument(help="A timm or Hugging Face name, a folder, or package.module:factory.")
-    ],
+    model: Model,
     inputs: Annotated[
         list[Path], Argument(metavar="input", help="Folders, images, .npy, .npz or video.")
     ],
     out: Annotated[
         Path | None, Option(help="A .jsonl or .csv file.", show_default="JSONL to stdout")
     ] = None,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace an existing --out.")] = False,
+    overwrite: Overwrite = False,
     state: Annotated[
         Path | None, Option(help="Save what is learned here, and go on from it. Needs --out.")
     ] = None,
@@ -31,20 +30,16 @@ def predict(
     labels: Annotated[
         Path | None, Option(help="A CSV of files and labels, or a .npy for an array.")
     ] = None,
-    weights: Annotated[Path | None, Option(help="A checkpoint for MODEL.")] = None,
-    method: Annotated[
-        str | None, Option(help="How to adapt; `source` does not.", show_default="the library's")
-    ] = None,
-    preset: Annotated[str | None, Option(help="The paper's settings for a data set.")] = None,
+    weights: Weights = None,
+    method: Method = None,
+    preset: Preset = None,
     batch_size: Annotated[int, Option(help="Images per step.")] = 16,
     crop: Annotated[bool, Option(help="Crop the centre, or resize the whole image.")] = True,
     shuffle: Annotated[
         bool | None,
         Option(help="Feed images in a seeded random order.", show_default="if in several folders"),
     ] = None,
-    device: Annotated[
-        str | None, Option(help="Such as cpu or cuda:1.", show_default="cuda if present")
-    ] = None,
+    device: Device = None,
     seed: Annotated[int, Option(help="Fixes the order and the method's randomness.")] = 0,
 ) -> None:
     """Classify images while the model adapts to them. Given labels, report accuracy."""
@@ -78,7 +73,7 @@ def predict(
     from tipi.models import load_model
     from tipi.prediction.batches import batches
     from tipi.prediction.feeds import plan
-    from tipi.prediction.journal import Journal, sole_use
+    from tipi.prediction.journal import Journal, claimed
     from tipi.prediction.predictor import Predictor
 
     settings = methods.configure(method or methods.DEFAULT, preset)
@@ -118,7 +113,7 @@ def predict(
         return predictor.rows(stream, failed)
 
     if state and out:
-        with sole_use(state):
+        with claimed(state):
             journal = Journal(predictor.adapter, state, out, overwrite=overwrite, exact=exact)
             if journal.rows_found:
                 console.print(f"continuing {out}, which has {journal.rows_found} rows")

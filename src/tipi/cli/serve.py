@@ -6,23 +6,18 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
+from tipi.cli.options import Device, Method, Model, Preset, Weights
 from tipi.errors import TipiError
 
 
 def serve(
-    model: Annotated[
-        str, Argument(help="A timm or Hugging Face name, a folder, or package.module:factory.")
-    ],
-    weights: Annotated[Path | None, Option(help="A checkpoint for MODEL.")] = None,
-    method: Annotated[
-        str | None, Option(help="How to adapt; `source` does not.", show_default="the library's")
-    ] = None,
-    preset: Annotated[str | None, Option(help="The paper's settings for a data set.")] = None,
-    device: Annotated[
-        str | None, Option(help="Such as cpu or cuda:1.", show_default="cuda if present")
-    ] = None,
+    model: Model,
+    weights: Weights = None,
+    method: Method = None,
+    preset: Preset = None,
+    device: Device = None,
     host: Annotated[
         str, Option(help="Any but loopback needs a token in the variable TIPI_TOKEN.")
     ] = "127.0.0.1",

@@ -8,6 +8,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from tipi.cli.options import Device, Download
+
 SCRATCH_RATE = 3e-3
 FINE_TUNING_RATE = 3e-4
 
@@ -34,10 +36,8 @@ def train(
     held_out: Annotated[float, Option(help="The fraction kept aside to measure accuracy.")] = 0.1,
     flip: Annotated[bool, Option("--flip", help="Mirror at random. Not for digits.")] = False,
     root: Annotated[Path | None, Option(help="Where a named data set's files are.")] = None,
-    download: Annotated[bool, Option("--download", help="Fetch a named data set.")] = False,
-    device: Annotated[
-        str | None, Option(help="Such as cpu or cuda:1.", show_default="cuda if present")
-    ] = None,
+    download: Download = False,
+    device: Device = None,
     seed: Annotated[int, Option(help="Fixes the new weights, the split and the order.")] = 0,
 ) -> None:
     """Train or fine-tune a source model on labelled images."""

@@ -8,35 +8,25 @@ import hashlib
 import os
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from tipi import storage
 from tipi.adapter import Adapter
 from tipi.errors import TipiError
-from tipi.files import check_vacant
+from tipi.files import check_vacant, sole_use
 from tipi.prediction.rows import FORMATS, Row
 
 SECONDS_BETWEEN_SAVES = 10.0
 
 
-@contextmanager
-def sole_use(state: Path) -> Iterator[None]:
+def claimed(state: Path) -> AbstractContextManager[None]:
     """Two runs would each write the rows that are missing."""
-    lock = FileLock(state.with_name(f".{state.name}.lock"))
-    try:
-        lock.acquire(timeout=0)
-    except Timeout as error:
-        raise TipiError(f"another run is using {state}; wait for it to end") from error
-    try:
-        yield
-    finally:
-        lock.release()
+    lock = state.with_name(f".{state.name}.lock")
+    return sole_use(lock, f"another run is using {state}; wait for it to end")
 
 
 class Journal:

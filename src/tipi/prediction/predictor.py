@@ -3,12 +3,10 @@
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 
-import numpy as np
 import torch
 
 import tipi
 from tipi import loop
-from tipi.errors import TipiError
 from tipi.methods import Method
 from tipi.models import Pretrained
 from tipi.prediction.batches import Tag
@@ -19,19 +17,8 @@ class Predictor:
     def __init__(
         self, model: Pretrained, method: Method, *, device: torch.device, seed: int
     ) -> None:
-        preprocessing = model.preprocessing
-        normalization = (preprocessing.mean, preprocessing.std)
-        self.adapter = tipi.adapt(model.module, method, seed=seed, normalization=normalization)
-        self.adapter.to(device)
+        self.adapter, self.names = loop.prepare(model, method, device, seed=seed)
         self._module, self._device = model.module, device
-        blank = preprocessing.tensor(np.zeros((1, *preprocessing.size, 3), np.uint8))
-        classes = _probabilities(self.adapter.fork(), blank).shape[1]
-        self.names = model.labels or tuple(map(str, range(classes)))
-        if len(self.names) != classes:
-            raise TipiError(
-                f"the model has {classes} outputs but {len(self.names)} label names; "
-                "give it one name per class"
-            )
         self.predicted = self.labelled = self.right = self.right_unadapted = 0
 
     def rows(
@@ -65,7 +52,7 @@ class Predictor:
     def _score(self, x: torch.Tensor, probabilities: torch.Tensor, tags: tuple[Tag, ...]) -> None:
         if all(tag.truth is None for tag in tags):
             return
-        unadapted = _probabilities(self._unadapted, x)
+        unadapted = loop.probabilities(self._unadapted, x)
         for tag, ours, theirs in zip(tags, probabilities, unadapted, strict=True):
             if tag.truth is not None:
                 self.labelled += 1
@@ -76,11 +63,6 @@ class Predictor:
     def _unadapted(self) -> tipi.Adapter:
         """A further copy of the model, which only labels call for."""
         return tipi.adapt(self._module, "source").to(self._device)
-
-
-def _probabilities(adapter: tipi.Adapter, x: torch.Tensor) -> torch.Tensor:
-    [(answer, _)] = loop.run(adapter, [(x, None)])
-    return answer.probabilities
 
 
 def _is_right(probabilities: torch.Tensor, truth: int) -> bool:

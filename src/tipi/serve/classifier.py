@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tipi import loop
 from tipi.data.dataset import Pixels
 from tipi.data.images import decode_image
 from tipi.methods import Method
 from tipi.models import Pretrained
 from tipi.network.outputs import Prediction
-from tipi.prediction.predictor import Predictor
 from tipi.serve.limits import Refusal
 
 TOP = 5
@@ -19,13 +19,10 @@ TOP = 5
 
 class Classifier:
     def __init__(self, name: str, model: Pretrained, method: Method, device: torch.device) -> None:
-        predictor = Predictor(model, method, device=device, seed=0)
-        self.name, self.labels, self.preprocessing = name, predictor.names, model.preprocessing
-        self.origin = predictor.adapter
-        """Never learns. Every stream is a fork of it."""
+        # The origin never learns. Every stream is a fork of it.
+        self.origin, self.labels = loop.prepare(model, method, device)
+        self.name, self.preprocessing = name, model.preprocessing
         self.sample = (len(self.preprocessing.mean), *self.preprocessing.size)
-        # Some mismatches of model and method show only in a call. They should stop the start.
-        self.origin.fork()(torch.zeros(2, *self.sample))
 
     def pixels(self, file: bytes, *, crop: bool) -> Pixels:
         """A batch of one. It is not yet a tensor, as only the model's thread should use torch."""

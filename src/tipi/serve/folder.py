@@ -1,15 +1,13 @@
 """The state folder: one server at a time, and one checkpoint for each stream."""
 
 import re
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import unquote
 
-from filelock import FileLock, Timeout
-
 from tipi.errors import TipiError
+from tipi.files import clear_drafts, sole_use
 
 MAX_NAME_BYTES = 64
 _NAME = re.compile(r"\w[\w .:@-]*")
@@ -19,16 +17,12 @@ _PREFIX, _SUFFIX = "stream-", ".safetensors"
 
 @contextmanager
 def claimed(state: Path) -> Iterator[Path]:
-    """Yield the folder of checkpoints. The lock ends with the process, however that ends."""
+    """Yield the folder of checkpoints."""
     folder = state / "checkpoints"
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    try:
-        lock = FileLock(state / "server.lock").acquire(blocking=False)
-    except Timeout as error:
-        raise TipiError(f"another server is using {state}; give each its own --state") from error
-    with lock:
-        for draft in folder.glob(".partial-*"):  # left by a kill in the middle of a save
-            shutil.rmtree(draft)
+    busy = f"another server is using {state}; give each its own --state"
+    with sole_use(state / "server.lock", busy):
+        clear_drafts(folder)
         yield folder
 
 
