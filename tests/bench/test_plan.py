@@ -10,6 +10,7 @@ from safetensors.torch import save_file
 
 from tipi.bench.samples import Sample
 from tipi.bench.suite import load_suite
+from tipi.data.corruptions import corrupted
 from tipi.data.streams import Shift
 from tipi.errors import TipiError
 from tipi.methods import configure
@@ -150,6 +151,30 @@ def test_class_folders_get_the_models_indices_and_are_decoded_once(tmp_path, mon
     dataset = sample.load(Shift(), model)
     assert dataset.images.shape == (2, 8, 8, 3)
     assert dataset.labels.tolist() == dataset.images[:, 0, 0].argmax(1).tolist() == [2, 0]
+
+
+def test_corrupted_images_are_made_once_for_each_sample_and_shift(bench, monkeypatch):
+    sample, model = bench.plan()[0].cell.data, colour_model.build()
+    for seed in (0, 1):
+        bench.write_images(seed)
+        clean = sample.load(Shift(), model).images
+        for shift in (Shift("fog", 3), Shift("fog", 4), Shift("snow", 4)):
+            assert np.array_equal(sample.load(shift, model).images, corrupted(clean, *shift))
+    monkeypatch.delattr("tipi.bench.samples.corrupt_nth")
+    assert np.array_equal(sample.load(shift, model).images, corrupted(clean, *shift))
+
+
+def test_an_interrupted_corruption_is_not_cached(bench, monkeypatch):
+    def interrupt(pixels, index, *_, seed):
+        if index:
+            raise KeyboardInterrupt
+        return pixels
+
+    monkeypatch.setenv("TIPI_CACHE", str(bench.folder))
+    monkeypatch.setattr("tipi.bench.samples.corrupt_nth", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        bench.plan()[0].cell.data.load(Shift("fog", 1), colour_model.build())
+    assert [path.name for path in (bench.folder / "corruptions").rglob("*")] == ["fog-1"]
 
 
 def test_published_corruptions_are_read_and_not_generated(bench):

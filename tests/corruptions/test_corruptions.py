@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from tipi.data.corruptions import CORRUPTIONS, cache, corrupt, corrupted
+from tipi.data.corruptions import CORRUPTIONS, corrupt, corrupted
 from tipi.data.corruptions.filters import smooth
 from tipi.errors import TipiError
 
@@ -93,43 +93,4 @@ def test_an_image_depends_on_its_index_and_not_on_the_others():
     mine, theirs = (corrupted(each, "gaussian_noise", 3) for each in (images, others))
     assert np.array_equal(mine[2], theirs[2])
     assert not np.array_equal(theirs[1], theirs[2])
-
-
-def test_the_cache_answers_only_the_same_question(monkeypatch):
-    images = noise(3, 8, 6)
-    first = corrupted(images, "fog", 3)
-    assert isinstance(first, np.memmap)
-    assert not first.flags.writeable
-    changed = images.copy()
-    changed[2, 4, 4] ^= 128
-    for other in (
-        corrupted(changed, "fog", 3),
-        corrupted(images, "snow", 3),
-        corrupted(images, "fog", 4),
-        corrupted(images, "fog", 3, seed=1),
-        corrupted(images.reshape(3, 6, 8, 3), "fog", 3),
-    ):
-        assert not np.array_equal(first, other)
-    monkeypatch.delattr(cache, "corrupt_nth")
-    assert np.array_equal(corrupted(list(images), "fog", 3), first)
-
-
-def test_an_interrupted_copy_is_not_cached(monkeypatch, tmp_path):
-    def interrupt(pixels, index, *_):
-        if index:
-            raise KeyboardInterrupt
-        return pixels
-
-    monkeypatch.setenv("TIPI_CACHE", str(tmp_path))
-    monkeypatch.setattr(cache, "corrupt_nth", interrupt)
-    with pytest.raises(KeyboardInterrupt):
-        corrupted(noise(2, 8, 8), "fog", 1)
-    assert not any(path.is_file() for path in tmp_path.rglob("*"))
-
-
-@pytest.mark.parametrize(
-    ("images", "message"), [([], "no images"), ([noise(4, 4), noise(4, 5)], "image 1 has shape")]
-)
-def test_a_set_needs_images_of_one_size(images, message):
-    with pytest.raises(TipiError, match=message):
-        corrupted(images, "fog", 1)
+    assert not np.array_equal(mine[2], corrupted(images, "gaussian_noise", 3, seed=1)[2])

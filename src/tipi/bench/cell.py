@@ -17,8 +17,8 @@ from tipi import loop
 from tipi.bench import metrics
 from tipi.bench.results import Record
 from tipi.bench.samples import Sample, digest
-from tipi.data.dataset import Dataset
-from tipi.data.streams import Indices, Order, Phases, Shift, play
+from tipi.data.dataset import Dataset, Indices
+from tipi.data.streams import Order, Phases, Shift, play
 from tipi.errors import TipiError
 from tipi.methods import Method
 from tipi.models import Pretrained, fingerprint, load_model

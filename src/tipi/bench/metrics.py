@@ -32,12 +32,11 @@ class PeakMemory:
         self.bytes: int | None = None
         if device.type == "cuda":
             torch.cuda.reset_peak_memory_stats(device)
+            self.start, self.bytes = self._peak(), 0
         elif device.type == "cpu":
             with suppress(OSError):  # only Linux has this way to reset the high-water mark
                 Path("/proc/self/clear_refs").write_text("5")
-                self.bytes = 0
-        if device.type == "cuda" or self.bytes == 0:
-            self.start, self.bytes = self._peak(), 0
+                self.start, self.bytes = self._peak(), 0
 
     def update(self) -> None:
         """Call after every batch, as mapped images must be discounted while they are paged in."""

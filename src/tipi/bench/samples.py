@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
@@ -9,13 +10,13 @@ from pathlib import Path
 import numpy as np
 
 from tipi.data import fingerprints
-from tipi.data.corruptions import corrupted
-from tipi.data.corruptions.cache import REVISION, write_npy
-from tipi.data.dataset import Dataset, Images, Pixels, read_all
+from tipi.data.arrays import write_npy
+from tipi.data.corruptions.catalogue import REVISION, corrupt_nth
+from tipi.data.dataset import Dataset, Images, Indices, Pixels, read_all
 from tipi.data.datasets import CORRUPTED, open_dataset
 from tipi.data.labels import class_indices
 from tipi.data.official import OFFICIAL
-from tipi.data.streams import Indices, Shift
+from tipi.data.streams import Shift
 from tipi.errors import TipiError
 from tipi.files import cache_folder, replacing
 from tipi.models import Preprocessing, Pretrained
@@ -87,20 +88,26 @@ class Sample:
         dataset = self.select(whole, model)
         if self.source in CORRUPTED:
             return dataset  # already the right size, and far too large to keep twice
-        return replace(dataset, images=_cached(dataset))
+        return _cached(dataset, read_all(dataset.images), "fitted")
 
     def load(self, shift: Shift, model: Pretrained) -> Dataset:
         """The sample under a shift, ready to stream."""
         dataset = self.prepare(self.read(shift), model)
         if self.source in CORRUPTED or not shift.corruption:
             return dataset
-        images = corrupted(dataset.images, shift.corruption, shift.severity)
-        return Dataset(images, dataset.labels, generated(dataset.fingerprint))
+        images = (
+            corrupt_nth(dataset.images[index], index, shift.corruption, shift.severity, seed=0)
+            for index in range(len(dataset))
+        )
+        shifted = replace(dataset, fingerprint=generated(dataset.fingerprint))
+        return _cached(shifted, images, f"corruptions/{shift}")
 
 
-def _cached(dataset: Dataset) -> Pixels:
-    path = cache_folder() / "fitted" / f"{version('tipi-tta')}-{dataset.fingerprint}.npy"
+def _cached(dataset: Dataset, images: Iterable[Pixels], folder: str) -> Dataset:
+    """`dataset` with `images` for its own, mapped from a file that is written only once."""
+    path = cache_folder() / folder / f"{version('tipi-tta')}-{dataset.fingerprint}.npy"
     if not path.exists():
+        # Processes that race here write the same bytes, and each rename is whole.
         with replacing(path) as draft, draft.open("wb") as file:
-            write_npy(file, read_all(dataset.images), len(dataset))
-    return np.lib.format.open_memmap(path, mode="r")
+            write_npy(file, images, len(dataset))
+    return replace(dataset, images=np.lib.format.open_memmap(path, mode="r"))

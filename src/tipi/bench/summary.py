@@ -3,12 +3,10 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from statistics import fmean, stdev
-from typing import TypeVar
 
 from tipi.bench.plan import Entry
 from tipi.bench.results import Record
 
-K = TypeVar("K")
 Metric = Callable[[list[Record]], float | None]
 """A figure for one seed, from the records of all its shifts."""
 
@@ -95,8 +93,11 @@ class Section:
 
 
 def sections(entries: Iterable[Entry], records: Mapping[str, Record]) -> list[Section]:
+    parts: dict[tuple[str, str], list[Entry]] = {}
+    for entry in entries:
+        parts.setdefault((entry.data, entry.stream), []).append(entry)
     found = []
-    for (data, stream), members in _by(entries, lambda e: (e.data, e.stream)).items():
+    for (data, stream), members in parts.items():
         groups: dict[str, dict[int, Group]] = {}
         for entry in members:
             group = groups.setdefault(entry.method, {}).setdefault(entry.cell.batch_size, Group({}))
@@ -105,10 +106,3 @@ def sections(entries: Iterable[Entry], records: Mapping[str, Record]) -> list[Se
         unadapted = {entry.method for entry in members if entry.cell.method.name == "source"}
         found.append(Section(data, stream, list(shifts), groups, unadapted))
     return found
-
-
-def _by(entries: Iterable[Entry], key: Callable[[Entry], K]) -> dict[K, list[Entry]]:
-    groups: dict[K, list[Entry]] = {}
-    for entry in entries:
-        groups.setdefault(key(entry), []).append(entry)
-    return groups

@@ -3,11 +3,11 @@
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -67,6 +67,15 @@ def read_label_array(path: Path, count: int) -> NDArray[np.int64]:
         raise TipiError(f"{path} cannot label an array; give a .npy of one class index per image")
     with _reading(path):
         return _whole_numbers(_map(path), count)
+
+
+def write_npy(file: IO[bytes], images: Iterable[Pixels], count: int) -> None:
+    """Write `count` images of one size as a single array, holding one at a time."""
+    for index, pixels in enumerate(images):
+        if index == 0:
+            header = {"descr": "|u1", "fortran_order": False, "shape": (count, *pixels.shape)}
+            np.lib.format.write_array_header_1_0(file, header)
+        file.write(pixels.tobytes())
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from tipi.errors import TipiError
 
 Pixels = NDArray[np.uint8]
+Indices = NDArray[np.int64]
 
 
 class Images(Protocol):
@@ -23,7 +24,7 @@ class Images(Protocol):
 @dataclass(frozen=True)
 class Dataset:
     images: Images
-    labels: NDArray[np.int64]
+    labels: Indices
     fingerprint: str
     """Changes whenever an image or a label does."""
     classes: tuple[str, ...] | None = None

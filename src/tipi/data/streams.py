@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-Indices = NDArray[np.int64]
+from tipi.data.dataset import Indices
+
 Schedule = Literal["reset", "continual", "gradual", "mixed", "clean"]
 Order = Literal["shuffled", "sorted", "dirichlet"]
 

@@ -6,15 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from tipi.data.dataset import Dataset, Pixels
+from tipi.data.dataset import Dataset, Indices, Pixels
 from tipi.errors import TipiError
 from tipi.models.preprocessing import Preprocessing
-
-Indices = NDArray[np.int64]
 
 WEIGHT_DECAY = 0.05
 STATISTICS_BATCHES = 30

@@ -5,7 +5,7 @@ from numpy.random import Generator
 
 from tipi.data.corruptions import blur, digital, noise, weather
 from tipi.data.corruptions.level import SEVERITIES, Level
-from tipi.data.dataset import Pixels
+from tipi.data.dataset import Images, Pixels
 from tipi.errors import TipiError
 
 _FUNCTIONS = {
@@ -29,6 +29,8 @@ _FUNCTIONS = {
     )
 }
 CORRUPTIONS = tuple(_FUNCTIONS)
+REVISION = 1
+"""Raise this whenever a corruption's pixels change, so that older copies are not served."""
 
 
 def check(name: str, severity: int, seed: int = 0) -> None:
@@ -57,3 +59,8 @@ def corrupt_nth(pixels: Pixels, index: int, name: str, severity: int, seed: int)
     check(name, severity, seed)
     key = np.random.SeedSequence(seed, spawn_key=(CORRUPTIONS.index(name), severity, index))
     return corrupt(pixels, name, severity, np.random.default_rng(key))
+
+
+def corrupted(images: Images, name: str, severity: int, *, seed: int = 0) -> Pixels:
+    """Images of one size, corrupted, as an array of shape (N, H, W, 3)."""
+    return np.stack([corrupt_nth(images[i], i, name, severity, seed) for i in range(len(images))])

@@ -16,7 +16,6 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from tipi.data import arrays
-from tipi.data.corruptions.cache import write_npy
 from tipi.data.corruptions.catalogue import check, corrupt_nth
 from tipi.data.dataset import Pixels
 from tipi.data.images import COPY_MARK, check_size, list_images, read_image
@@ -192,11 +191,11 @@ def _write_array(
 ) -> None:
     if path.suffix == ".npy":
         with path.open("wb") as file:
-            write_npy(file, images, count)
+            arrays.write_npy(file, images, count)
         return
     with zipfile.ZipFile(path, "w") as archive:
         with archive.open("images.npy", "w", force_zip64=True) as member:
-            write_npy(member, images, count)
+            arrays.write_npy(member, images, count)
         if labels is not None:
             with archive.open("labels.npy", "w") as member:
                 np.save(member, labels)
