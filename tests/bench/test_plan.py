@@ -223,6 +223,26 @@ def test_numbered_folders_are_names_where_the_model_has_such_names(tmp_path, nam
     assert sample.load(Shift(), model).labels.tolist() == labels
 
 
+def test_folders_numbered_from_1_are_not_indices_unless_a_table_says_so(tmp_path):
+    for name in "12":
+        (tmp_path / name).mkdir()
+        Image.new("RGB", (8, 8)).save(tmp_path / name / "a.png")
+    sample, model = Sample(str(tmp_path), None, None, None, True), colour_model.build()
+    with pytest.raises(TipiError, match="numbered from 1"):
+        sample.load(Shift(), model)
+    (tmp_path / "labels.csv").write_text("1/a.png,1\n2/a.png,2\n")
+    assert sample.load(Shift(), model).labels.tolist() == [1, 2]
+
+
+def test_a_label_past_a_nameless_models_last_class_stops_the_plan_though_not_sampled(bench):
+    bench.edit(":build", ":without_names")
+    cell = bench.plan()[0].cell
+    rows = cell.data.select(cell.data.read(Shift()), colour_model.build()).images.rows
+    bench.write_images(labels=np.where(np.isin(np.arange(40), rows), 1, 3))
+    with pytest.raises(TipiError, match="has label 3 but the model has 3 classes"):
+        bench.plan()
+
+
 @pytest.mark.parametrize("label", [-1, 3])
 def test_a_label_that_is_no_class_stops_the_plan(bench, label):
     bench.write_images(labels=np.arange(40) % 2 * label)

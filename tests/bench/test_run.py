@@ -1,12 +1,10 @@
-import os
-import subprocess
-import sys
+import multiprocessing
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from bench import colour_model
+from bench import colour_model, command
 
 import tipi
 from tipi.bench import local
@@ -99,22 +97,20 @@ def test_data_that_changes_during_a_run_is_not_recorded_as_the_old(bench):
     assert "not the same as when the run began: data" in outcome.reason
 
 
-def test_labels_that_a_model_without_names_cannot_give_fail_the_cell(bench):
-    bench.edit(":build", ":without_names")
-    bench.write_images(labels=np.arange(40) % 4)
-    assert "has label 3 but the model has 3 classes" in bench.run().stderr
-
-
 def test_a_killed_run_leaves_no_process_and_resumes(bench):
-    bench.script("pass", "hang")
-    command = [sys.executable, "-m", "tipi.cli", *bench.arguments()]
-    with subprocess.Popen(command, env=os.environ | {"PYTHONPATH": str(TESTS)}) as run:
-        try:
-            pids = bench.hanging()
-            with pytest.raises(tipi.TipiError, match="another run"):
-                bench.run()
-        finally:
-            run.kill()
+    bench.script("pass", "pass", "hang")  # the run's own process takes the first
+    context = multiprocessing.get_context("forkserver")  # which has imported torch already
+    context.set_forkserver_preload(local.PRELOAD)
+    run = context.Process(target=command.run, args=(bench.arguments(),))
+    run.start()
+    try:
+        pids = bench.hanging()
+        with pytest.raises(tipi.TipiError, match="another run"):
+            bench.run()
+    finally:
+        run.kill()
+        run.join()
+    assert pids[-1] == run.pid
     bench.wait_for_exit(*pids)
     [finished] = bench.records()
     assert "2 cells, 1 to run" in bench.run().output

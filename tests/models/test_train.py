@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -94,6 +95,34 @@ def test_every_class_keeps_an_image_to_train_on():
 def test_divergence_is_an_error():
     with pytest.raises(TipiError, match="diverged"):
         train(small_net(), colours(), PLAIN, Training(rate=1e30))
+
+
+def test_labels_past_the_last_class_are_refused_with_a_remedy_that_works():
+    data = Dataset(colours().images, 1 + colours().labels, "")
+    with pytest.raises(TipiError, match=r"label 3 but the model has 3 classes.*named\(\)"):
+        train(small_net(), data, PLAIN)
+    assert train(small_net(), data.named(), PLAIN, Training(rate=0.05))[-1].accuracy == 1
+
+
+def test_the_manuals_examples_run(photos, timm_folder, tmp_path, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs/models.md").read_text("utf-8")
+    loading, factory, training = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    monkeypatch.chdir(tmp_path)
+    timm_folder[0].rename("resnet18.tv_in1k")  # a folder wins over a name, so no hub is asked
+    names = {"image": colours().images[0]}
+    exec(loading, names)
+    assert names["logits"].shape == (1, 3)
+
+    net = "PartsNet = lambda: nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, 3))"
+    Path("parts.py").write_text(f"from torch import nn\n{net}\n{factory}")
+    for old, new in (("red", "nut"), ("grün", "washer")):
+        (photos / old).rename(photos / new)
+    shutil.copytree(photos / "nut", photos / "bolt")
+    monkeypatch.syspath_prepend(tmp_path)
+    exec(training, names)
+    assert names["dataset"].classes == names["model"].labels
+    loaded = load_model("parts:build", "parts.pt")
+    assert fingerprint(loaded.module) == fingerprint(names["model"].module)
 
 
 def test_the_command_writes_a_model_that_knows_its_classes(photos, tmp_path):

@@ -96,3 +96,12 @@ def test_a_row_falls_back_to_its_stem(tmp_path):
 def test_numbers_are_never_part_names_and_part_indices():
     with pytest.raises(TipiError, match="'3' is not a class"):
         class_indices(["2", "3"], ["0", "1", "3"])
+    with pytest.raises(TipiError, match="'1' is the name of a class, and '3' is not"):
+        class_indices(["1", "2", "3"], ["1", "2", "5", "10"])
+
+
+@pytest.mark.parametrize("folders", [["0", "1"], ["1", "3"], ["2", "3"]])
+def test_numbered_folders_are_indices_unless_they_count_from_1(folders):
+    assert class_indices(folders, NAMES, folders=True).tolist() == list(map(int, folders))
+    with pytest.raises(TipiError, match="numbered from 1"):
+        class_indices(["02", "01"], NAMES, folders=True)

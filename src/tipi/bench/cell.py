@@ -153,11 +153,6 @@ def _evaluate(
         source_data=source_data,
     )
     for answer, labels in loop.run(adapter, batches(list(data.values()), shifts, rows)):
-        if labels.max() >= (classes := answer.probabilities.shape[1]):
-            raise TipiError(
-                f"the data has label {labels.max()} but the model has {classes} classes; "
-                "choose a model trained on these classes"
-            )
         best, guesses = (part.numpy() for part in answer.probabilities.max(dim=1))
         part = slice(seen, seen := seen + len(labels))
         # A row of NaN is no answer: wrong, with no confidence.

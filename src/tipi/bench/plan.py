@@ -9,6 +9,8 @@ from pathlib import Path
 
 import torch
 
+import tipi
+from tipi import loop
 from tipi.bench.cell import Cell, Contents, Stream, model_fingerprint
 from tipi.bench.samples import Sample, generated
 from tipi.bench.suite import DataEntry, MethodEntry, Source, Suite
@@ -82,7 +84,7 @@ def _entries(
     if not methods:
         return
     model = _open_model(data.model, data.weights)
-    weights = model_fingerprint(model)
+    weights, classes = model_fingerprint(model), _count_classes(model)
     sample = replace(_sample(data, data.crop), classes=tuple(data.classes or ()))
 
     @cache
@@ -91,7 +93,15 @@ def _entries(
             return generated(fingerprint(Shift()))
         if not shift.corruption and data.source in CORRUPTED:
             raise TipiError(f"{data.source} has no clean images; remove the clean stream")
-        return sample.prepare(sample.read(shift, download=download), model).fingerprint
+        whole = sample.read(shift, download=download)
+        dataset = sample.prepare(whole, model)
+        # A sample may miss the one label that shows the classes to be numbered from 1.
+        if (highest := (dataset if model.labels else whole).labels.max()) >= classes:
+            raise TipiError(
+                f"the data has label {highest} but the model has {classes} classes; "
+                "number the labels from 0, or choose a model trained on these classes"
+            )
+        return dataset.fingerprint
 
     clean, clean_fingerprint = None, None
     if data.source_data and any(entry.source_data for entry, _ in methods):
@@ -132,6 +142,12 @@ def _open_model(name: str, weights: Path | None) -> Pretrained:
         return load_model(name, weights)
     finally:
         torch.set_num_threads(threads)
+
+
+def _count_classes(model: Pretrained) -> int:
+    blank = torch.zeros(1, len(model.preprocessing.mean), *model.preprocessing.size)
+    [(answer, _)] = loop.run(tipi.adapt(model.module, "source"), [(blank, None)])
+    return answer.probabilities.shape[1]
 
 
 def _sample(source: Source, crop: bool) -> Sample:

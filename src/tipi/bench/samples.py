@@ -72,7 +72,10 @@ class Sample:
         labels = whole.labels[rows]
         if model.labels or self.source not in OFFICIAL:
             named = whole.named()
-            labels = class_indices(named.classes or (), model.labels, model.ids)[named.labels[rows]]
+            order = class_indices(
+                named.classes or (), model.labels, model.ids, folders=whole.by_folder
+            )
+            labels = order[named.labels[rows]]
         if self.classes:
             if missing := sorted(set(self.classes) - set(labels)):
                 raise TipiError(f"no image has class {missing[0]}; name others, or raise the limit")

@@ -29,6 +29,8 @@ class Dataset:
     """Changes whenever an image or a label does."""
     classes: tuple[str, ...] | None = None
     """The name of each label, where the source names them."""
+    by_folder: bool = False
+    """The labels are the names of the images' folders."""
 
     def __len__(self) -> int:
         return len(self.labels)

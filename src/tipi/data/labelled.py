@@ -12,7 +12,7 @@ from tipi.data import fingerprints
 from tipi.data.arrays import read_arrays
 from tipi.data.dataset import Dataset, Pixels
 from tipi.data.images import list_images, read_image
-from tipi.data.labels import SPLITS, class_indices, labels_for, plain_label
+from tipi.data.labels import SPLITS, class_indices, default_table, labels_for, plain_label
 from tipi.errors import TipiError
 
 
@@ -40,7 +40,8 @@ def from_folder(folder: Path) -> Dataset:
     if all(label.casefold() in SPLITS for label in set(text)):
         raise TipiError(f"{folder} holds splits, not classes; give one of them: {folder / text[0]}")
     labels, classes = _numbered(text)
-    return Dataset(ImageFiles(files), labels, fingerprints.of_files(files, text), classes)
+    fingerprint, by_folder = fingerprints.of_files(files, text), not default_table(folder)
+    return Dataset(ImageFiles(files), labels, fingerprint, classes, by_folder)
 
 
 def _numbered(text: Sequence[str]) -> tuple[NDArray[np.int64], tuple[str, ...] | None]:

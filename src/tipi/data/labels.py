@@ -35,15 +35,24 @@ def default_table(root: Path) -> Path | None:
 
 
 def class_indices(
-    raw: Sequence[str], names: Sequence[str] | None, ids: Sequence[str] | None = None
+    raw: Sequence[str],
+    names: Sequence[str] | None,
+    ids: Sequence[str] | None = None,
+    *,
+    folders: bool = False,
 ) -> NDArray[np.int64]:
-    """Match labels to a model's class names, their synonyms, its WordNet ids or its indices."""
+    """Match labels to a model's class names, their synonyms, its WordNet ids or its indices.
+
+    `folders` says that the labels are the names of folders, which may not stand for classes.
+    """
     names = names or ()
     known = _classes_by_name(names, ids)
     texts = {label: plain_label(label) for label in dict.fromkeys(raw)}
     # Classes may be named "1", "2", "3". Numbers are all names or all indices, never a mixture.
     numbers = {text for text in texts.values() if re.fullmatch(r"[0-9]{1,9}", text)}
     if not numbers <= known.keys():
+        if names and max(map(int, numbers)) < len(names):
+            _check_unambiguous(numbers, numbers & known.keys(), folders)
         for text in numbers:
             known[text] = {int(text)} if not names or int(text) < len(names) else set()
     for label, text in texts.items():
@@ -55,6 +64,22 @@ def class_indices(
                 f"label {label!r} is not a class of the model; use {remedy or 'class indices'}"
             )
     return np.array([min(known[texts[label]]) for label in raw], dtype=np.int64)
+
+
+def _check_unambiguous(numbers: set[str], named: set[str], folders: bool) -> None:
+    """Refuse numbers that would all pass for indices, but probably mean something else."""
+    strays = numbers - named
+    if named and "0" not in strays:
+        raise TipiError(
+            f"label {min(named)!r} is the name of a class, and {min(strays)!r} is not; "
+            "label every image with one of the model's class names"
+        )
+    # Days, cameras, severities and many data sets' classes are numbered from 1.
+    if folders and numbers == {str(number + 1) for number in range(len(numbers))}:
+        raise TipiError(
+            "the folders are numbered from 1, but class indices start at 0; name them for their "
+            "classes, or list the images in labels.csv"
+        )
 
 
 def _classes_by_name(names: Sequence[str], ids: Sequence[str] | None) -> defaultdict[str, set[int]]:

@@ -72,7 +72,7 @@ def train(
     batch_size = min(settings.batch_size, len(learned))
     steps = len(learned) // batch_size  # a last batch of one image would break BatchNorm
     total = steps * settings.epochs
-    device = next(module.parameters()).device
+    device, highest = next(module.parameters()).device, dataset.labels.max()
 
     def inputs(indices: Indices, *, augment: bool = False) -> Tensor:
         images = (preprocessing.fit(dataset.images[int(index)]) for index in indices)
@@ -103,7 +103,13 @@ def train(
             for step, batch in enumerate(shuffled(), epoch * steps):
                 for group in optimizer.param_groups:
                     group["lr"] = settings.rate * _one_cycle((step + 0.5) / total)
-                loss = F.cross_entropy(logits(module, inputs(batch, augment=True)), labels(batch))
+                scores = logits(module, inputs(batch, augment=True))
+                if highest >= scores.shape[1]:
+                    raise TipiError(
+                        f"the data has label {highest} but the model has {scores.shape[1]} "
+                        "classes; give it more, or renumber the labels with dataset.named()"
+                    )
+                loss = F.cross_entropy(scores, labels(batch))
                 if not loss.isfinite():
                     raise TipiError(f"training diverged at step {step + 1}; lower the rate")
                 optimizer.zero_grad()
