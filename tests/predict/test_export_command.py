@@ -11,7 +11,7 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 from typer.testing import CliRunner
-from zoo import Wrapped, convnet, images, stream
+from zoo import LEARNERS, Wrapped, convnet, eager, images, play, stream
 
 import tipi
 from tipi import exporting
@@ -30,11 +30,16 @@ def branching():
     return build(lambda z: z if z.sum() > 0 else -z)
 
 
+def without_norms():
+    return Pretrained(convnet(lambda _: torch.nn.Identity()), PREPROCESSING)
+
+
 @pytest.fixture(autouse=True)
 def workplace(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
-    monkeypatch.setitem(sys.modules, "made", SimpleNamespace(build=build, branching=branching))
+    made = SimpleNamespace(build=build, branching=branching, without_norms=without_norms)
+    monkeypatch.setitem(sys.modules, "made", made)
 
 
 def saved(method=tipi.methods.DEFAULT, **options):
@@ -104,6 +109,16 @@ def test_batch_statistics_need_per_sample_and_any_parameters_are_exported():
     torch.testing.assert_close(open_safetensors("m.safetensors")(images(1)), expected)
 
 
+@pytest.mark.parametrize("method", LEARNERS)
+def test_a_model_without_norm_layers(method):
+    adapter = eager(without_norms().module, method, parameters=["0.*", "8.bias"])
+    play(adapter, stream(5))
+    adapter.save("s")
+    export("--out m.safetensors --per-sample", "made:without_norms")
+    expected = dict(adapter.export(per_sample=True).state_dict())
+    torch.testing.assert_close(load_file("m.safetensors"), expected, rtol=0, atol=0)
+
+
 def test_tied_weights_load_strictly():
     norm = torch.nn.BatchNorm2d(8)
     model = convnet(lambda _: norm).to(memory_format=torch.channels_last)
@@ -128,6 +143,7 @@ def test_mistakes_leave_every_file_as_it_was(monkeypatch):
 
     refused("--out m.pt", "name a .safetensors")
     refused("--out m.pt2", "--overwrite")
+    refused("--out n.pt2 --state folder", "stream-NAME")
     refused("--out w.safetensors --weights w.safetensors --overwrite", "one of the inputs")
     refused("--out folder/model.safetensors --overwrite", "one of the inputs", model="folder")
     refused("--out n.pt2 --weights w.safetensors", "another model")

@@ -2,11 +2,12 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from tipi.cli.options import Overwrite, Weights
+from tipi.errors import TipiError
 
 
 def export(
@@ -26,14 +27,23 @@ def export(
     from tipi.files import check_apart, check_vacant
     from tipi.models import load_model
 
+    if state.is_dir():
+        raise TipiError(
+            f"--state {state} is a folder; name one file, such as a server's "
+            f"{state / 'checkpoints' / 'stream-NAME.safetensors'}"
+        )
     exporting.check_format(out)
     check_apart(out, [state, weights, *Path(model).expanduser().glob("*.safetensors")])
     check_vacant(out, overwrite=overwrite)
-    method = storage.read(state).identity.method
+    saved = storage.read(state).identity
 
     pretrained = load_model(model, weights)
-    adapter = adapt(pretrained.module, method)
+    # Loading takes whichever weights were learned. The usual choice would need a norm layer.
+    options: dict[str, Any] = {"parameters": "features"} if saved.learning else {}
+    adapter = adapt(pretrained.module, saved.method, **options)
     adapter.load(state)
     adapted = replace(pretrained, module=adapter.export(per_sample=per_sample))
     exporting.write(adapted, adapter.network.reader, out)
-    console.print(f"wrote {out}, adapted by {method} over {adapter.status().samples} samples")
+    status = adapter.status()
+    history = f"{status.updates} updates over {status.samples} samples"
+    console.print(f"wrote {out}, adapted by {saved.method} in {history}")
