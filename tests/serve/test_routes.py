@@ -39,6 +39,7 @@ def test_a_bad_image_makes_no_stream(server, png, monkeypatch):
 
     assert refusal(content=b"").startswith("400 the request's body: not a readable image")
     assert refusal(content=png[:200]).startswith("400 the request's body: cannot be read")
+    assert "--data-binary" in refusal(content=b"photo.jpg")
     assert "--data-binary" in refusal(files={"file": png})
     assert refusal(content=png, params={"crop": "maybe"}).startswith("400 crop")
     assert "cannot name a stream" in refusal("/streams/%2e%2e/predict", content=png)

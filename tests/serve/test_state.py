@@ -8,7 +8,7 @@ from safetensors.torch import load_file
 
 from tipi.adapter import Adapter
 from tipi.errors import TipiError
-from tipi.methods import METHODS, Tent
+from tipi.methods import METHODS, Tent, TipiStream
 from tipi.serve.folder import claimed, file_name, stored
 from tipi.serve.streams import Streams
 
@@ -69,6 +69,18 @@ def test_streams_share_the_frozen_weights(resume, batch):
         streams.learn(name, batch())
     a, b = ([w.data_ptr() for w in each._adapter.network.frozen()] for each in streams)
     assert a == b != []
+
+
+@pytest.mark.parametrize("rows", [1, 7, 64])
+def test_a_stream_buffers_at_most_32_inputs(resume, rows):
+    streams, most = resume(TipiStream(variety=0, effort=0.1)), 0
+    for x in torch.randn(130, 3, 12, 12, generator=torch.Generator().manual_seed(0)).split(rows):
+        streams.learn("a", 2 * x + 1)
+        memory = streams["a"]._adapter.record(exact=True).changes.memory
+        # By storage, since a slice would keep the whole of its batch alive.
+        held = [t.untyped_storage().nbytes() for t in memory.values() if t.shape[-2:] == (12, 12)]
+        most = max(most, sum(held) / x[0].nbytes)
+    assert 16 <= most <= 32
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -36,7 +36,10 @@ def serve(
 ) -> None:
     """Serve a model over HTTP. Each named stream adapts on its own."""
     if not all(map(find_spec, ("fastapi", "uvicorn", "prometheus_client"))):
-        raise TipiError('serving needs the `serve` extra; in a clone, run `pip install ".[serve]"`')
+        raise TipiError(
+            "serving needs the `serve` extra; install it with "
+            "`pip install fastapi uvicorn prometheus-client`"
+        )
 
     from tipi.cli.terminal import console
     from tipi.serve.access import TOKEN, listen

@@ -4,11 +4,13 @@ import io
 from typing import Any
 
 import torch
+from PIL import UnidentifiedImageError
 from torch import Tensor
 
 from tipi import loop
 from tipi.data.dataset import Pixels
 from tipi.data.images import decode_image
+from tipi.errors import TipiError
 from tipi.methods import Method
 from tipi.models import Pretrained
 from tipi.network.outputs import Prediction
@@ -26,7 +28,13 @@ class Classifier:
 
     def pixels(self, file: bytes, *, crop: bool) -> Pixels:
         """A batch of one. It is not yet a tensor, as only the model's thread should use torch."""
-        pixels = decode_image(lambda: io.BytesIO(file), "the request's body")
+        try:
+            pixels = decode_image(lambda: io.BytesIO(file), "the request's body")
+        except TipiError as error:
+            if not isinstance(error.__cause__, UnidentifiedImageError):
+                raise
+            # curl's -d drops line ends, and without the @ it sends the file's name.
+            raise TipiError(f"{error}, and send it as curl --data-binary @FILE does") from error
         return self.preprocessing.fit(pixels, crop=crop)[None]
 
     def scores(self, output: Any) -> Tensor:
