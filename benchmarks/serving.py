@@ -60,8 +60,12 @@ def infer(client, model, stream, x):
     return client.infer(Path(model).name, [batch], sequence_id=stream).as_numpy("output")
 
 
+def get(address, path):
+    return httpx.get(f"http://{address}/{path}", trust_env=False, timeout=60).raise_for_status()
+
+
 def megabytes(address):
-    text = httpx.get(f"http://{address}/metrics", trust_env=False, timeout=60).text
+    text = get(address, "metrics").text
     families = {family.name: family for family in text_string_to_metric_families(text)}
     return families["process_resident_memory_bytes"].samples[0].value / 1e6
 
@@ -100,7 +104,7 @@ def throughput(options):
                     infer(client, options.model, size, x)
                 turn[:] = middle - start, time.perf_counter() - middle
             library, http = ROUND / seconds[1:].mean(0)
-            record = httpx.get(f"http://{address}/streams/{size}", trust_env=False).json()
+            record = get(address, f"streams/{size}").json()
             print(
                 f"| {size} | {library:.1f} | {http:.1f} | {http / library:.2f} "
                 f"| {adapter.status().updates} / {record['updates']} |"
@@ -163,15 +167,16 @@ def soak(options):
             sizes.append(megabytes(address))
         results = [client.result() for client in clients]
         elapsed = time.perf_counter() - start
+        updates = sum(record["updates"] for record in get(address, "streams").json()["streams"])
     latencies = [latency for each, _ in results for latency in each]
     errors = Counter(error for _, each in results for error in each)
     p50, p99 = 1000 * np.percentile(latencies, (50, 99))
     print(
         f"{options.streams} streams, {options.clients} clients, {elapsed:.0f} s: "
         f"{len(latencies)} requests of one image ({len(latencies) / elapsed:.1f}/s), "
-        f"{errors.total()} errors, p50 {p50:.0f} ms, p99 {p99:.0f} ms"
+        f"{updates} updates, {errors.total()} errors, p50 {p50:.0f} ms, p99 {p99:.0f} ms"
     )
-    print(f"Server memory every {seconds / 20:g} s, MB:", *(f"{size:.0f}" for size in sizes))
+    print(f"Server memory every {seconds / 20:.3g} s, MB:", *(f"{size:.0f}" for size in sizes))
     for error, count in errors.most_common():
         print(f"{count} times: {error}")
 
