@@ -103,7 +103,7 @@ def test_class_folders_are_shuffled_by_the_seed():
     assert names(predict("in", "--no-shuffle")) == sorted(files, key=str.lower) != names(result)
 
 
-@pytest.mark.parametrize("folders", [("day2", "day10"), ("2023", "2024")])
+@pytest.mark.parametrize("folders", [("day2", "day10"), ("2023", "2024"), ("1", "2")])
 def test_other_subfolders_are_shuffled_and_give_no_accuracy(folders):
     files = save([f"in/{folder}/{i}.png" for folder in folders for i in range(4)])
     result = predict("in")

@@ -7,6 +7,7 @@ from PIL import Image, ImageOps
 
 from tipi.data.images import list_images, read_image
 from tipi.errors import TipiError
+from tipi.models import Preprocessing
 
 RGB = np.random.default_rng(0).integers(0, 256, (6, 9, 3), dtype=np.uint8)
 GREY = RGB[..., 0]
@@ -101,3 +102,12 @@ def test_listing_is_in_natural_order_without_litter(tmp_path):
         (tmp_path / name).touch()
     (tmp_path / "day2" / "loop").symlink_to(tmp_path)
     assert list_images(tmp_path) == [tmp_path / name for name in wanted]
+
+
+def test_a_large_jpeg_is_decoded_small_and_fits_the_same(tmp_path):
+    coarse = np.random.default_rng(0).integers(0, 256, (9, 12, 3), np.uint8)
+    Image.fromarray(coarse).resize((1200, 900)).save(path := tmp_path / "photo.jpg")
+    fit = Preprocessing((64, 64), (0.5,) * 3, (0.25,) * 3)
+    small, whole = read_image(path, fit.enough), read_image(path)
+    assert (small.shape, whole.shape) == ((225, 300, 3), (900, 1200, 3))
+    assert np.abs(fit.fit(small).astype(int) - fit.fit(whole)).mean() < 1.5

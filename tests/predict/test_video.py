@@ -13,6 +13,7 @@ FRAMES = np.random.default_rng(0).integers(0, 256, (6, 16, 32, 3), dtype=np.uint
 
 def record(path, rotation=0):
     with av.open(str(path), "w", options={"movflags": "faststart"}) as container:
+        container.metadata["title"] = "Cafe"
         stream = container.add_stream("png", rate=10, width=32, height=16, pix_fmt="rgb24")
         stream.set_display_rotation(rotation)
         for pixels in FRAMES:
@@ -28,11 +29,18 @@ def test_frames_come_upright_and_in_order(tmp_path, turns):
     assert np.array_equal(list(read_frames(path)), np.rot90(FRAMES, turns, axes=(1, 2)))
 
 
+def test_a_title_that_is_not_utf8_is_no_obstacle(tmp_path):
+    path = record(tmp_path / "a.mov")
+    before, after = path.read_bytes().split(b"Cafe")
+    path.write_bytes(before + "Café".encode("latin-1") + after)
+    assert np.array_equal(list(read_frames(path)), FRAMES)
+
+
 def test_a_cut_video_gives_its_frames_and_then_a_failure(tmp_path):
     path = record(tmp_path / "cut.mov")
     path.write_bytes(path.read_bytes()[:-4000])
     [source] = open_inputs([path])
-    *frames, (_, failure) = source.read(None, lambda _: True)
+    *frames, (_, failure) = source.read(None, lambda _: True, 64)
     assert np.array_equal([pixels for _, pixels in frames], FRAMES[:3])
     assert "cut.mov" in str(failure)
 

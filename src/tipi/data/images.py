@@ -26,16 +26,20 @@ _LITTER = (".", "__MACOSX", "@eaDir", "$RECYCLE.BIN")
 _TOO_LARGE = f"larger than the limit of {MAX_PIXELS:,} pixels; scale it down"
 
 
-def read_image(path: Path) -> Pixels:
+def read_image(path: Path, least: int | None = None) -> Pixels:
     # Given a name, Pillow maps an uncompressed TIFF, and scrambles it if it is rotated.
-    return decode_image(lambda: path.open("rb"), str(path))
+    return decode_image(lambda: path.open("rb"), str(path), least)
 
 
-def decode_image(opener: Callable[[], IO[bytes]], name: str) -> Pixels:
-    """The picture as a viewer shows it: upright, and on white where it is transparent."""
+def decode_image(opener: Callable[[], IO[bytes]], name: str, least: int | None = None) -> Pixels:
+    """The picture as a viewer shows it: upright, and on white where it is transparent.
+
+    A large JPEG decodes several times faster if it may shrink, to `least` pixels a side or more.
+    """
     try:
         with opener() as file, Image.open(file, formats=_FORMATS) as image:
             check_size(*image.size)
+            image.draft(None, (least, least) if least else None)
             pixels = to_rgb(image)
             return _upright(pixels, image.getexif().get(ExifTags.Base.Orientation, 1))
     except Image.DecompressionBombError as error:

@@ -32,10 +32,14 @@ def count_frames(path: Path) -> int | None:
 def read_frames(path: Path) -> Iterator[Pixels]:
     """RGB frames as a player shows them: upright, with square pixels."""
     with _open(path) as stream:
-        stretch = stream.sample_aspect_ratio or 1
+        from av.video.reformatter import VideoReformatter
+
+        # One for all frames: setting it up takes longer than converting a frame.
+        converter, stretch = VideoReformatter(), stream.sample_aspect_ratio or 1
         for packet in _packets(stream):
             for frame in stream.decode(packet):
-                pixels = frame.to_ndarray(format="rgb24", width=round(frame.width * stretch))
+                width = round(frame.width * stretch)
+                pixels = converter.reformat(frame, width, format="rgb24").to_ndarray()
                 yield np.ascontiguousarray(np.rot90(pixels, round(frame.rotation / 90)), np.uint8)
 
 
@@ -43,9 +47,7 @@ def _packets(stream: "VideoStream") -> Iterator["Packet[Any]"]:
     """Most containers end without complaint where a copy was cut short, so time is checked."""
     container = cast("InputContainer", stream.container)
     declared = (container.duration or 0) / _MICROSECONDS
-    if (
-        container.format.name == "avi" and stream.average_rate
-    ):  # Its duration shrinks with the file.
+    if container.format.name == "avi" and stream.average_rate:  # Its duration shrinks with it.
         declared = float(stream.frames / stream.average_rate)
     reached = 0.0
     for packet in container.demux(stream, *container.streams.audio):  # Sound may run on longer.
@@ -66,13 +68,13 @@ def _open(path: Path) -> Iterator["VideoStream"]:
         raise TipiError(f"{path}: video needs PyAV; install it with `pip install av`") from error
     try:
         # Given a name rather than a file, FFmpeg would take the `12:` of 12:30.mp4 for a protocol.
-        with path.open("rb") as file, av.open(file, "r", metadata_errors="replace") as container:
+        with path.open("rb") as file, av.open(file, "r") as container:
             if not container.streams.video:
                 raise TipiError("has no video stream; give a file with pictures")
             stream = container.streams.video[0]
             if stream.codec_context is None:
                 raise TipiError("has a codec that PyAV lacks; convert it to H.264")
-            check_size(stream.width, stream.height)
+            check_size(stream.codec_context.width, stream.codec_context.height)
             yield stream
     except TipiError as error:
         raise TipiError(f"{path}: {error}") from error

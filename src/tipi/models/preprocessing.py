@@ -52,6 +52,11 @@ class Preprocessing:
             if (value := getattr(self, name)) is not None:
                 object.__setattr__(self, name, tuple(value))
 
+    @property
+    def enough(self) -> int:
+        """An image with sides this long loses nothing that `fit` would keep."""
+        return 2 * max(self.resize or self.size)
+
     def fit(self, pixels: Pixels, *, crop: bool = True) -> Pixels:
         """Bring one (H, W, 3) image to `size`. With `crop=False` all of it is stretched to fit."""
         if pixels.shape[:2] == self.size:

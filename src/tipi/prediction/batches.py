@@ -36,7 +36,8 @@ def batches(
 
     def images(feed: Feed) -> Iterator[tuple[Pixels, Tag]]:
         source, truths, shuffle = feed
-        for index, pixels in source.read(shuffle, lambda index: wanted(source.name(index))):
+        read = source.read(shuffle, lambda index: wanted(source.name(index)), preprocessing.enough)
+        for index, pixels in read:
             if isinstance(pixels, TipiError):
                 failed(str(pixels))
             else:

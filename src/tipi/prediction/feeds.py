@@ -48,7 +48,7 @@ def _true_classes(
         return None
     given = [text for text in labels.texts if text]
     try:
-        indices = iter(class_indices(given, names, ids).tolist())
+        indices = iter(class_indices(given, names, ids, folders=labels.folders).tolist())
     except TipiError as error:
         if labels.required:
             raise TipiError(f"{labels.origin}: {error}") from error

@@ -17,6 +17,8 @@ Read = tuple[int, Pixels | TipiError]
 """An image's place in its source, and its pixels or the reason that there are none."""
 Wanted = Callable[[int], bool]
 """Asked once about each place, in the order of reading."""
+Reader = Callable[[np.random.Generator | None, Wanted, int], Iterator[Read]]
+"""Shuffles with the generator, if given one. Sides may shrink to the given length."""
 
 
 @dataclass(frozen=True)
@@ -25,14 +27,15 @@ class Labels:
     origin: str
     required: bool = False
     """Asked for by name, not merely found beside the images."""
+    folders: bool = False
+    """The texts are the names of folders, which may not stand for classes."""
 
 
 @dataclass(frozen=True)
 class Source:
     count: int | None
     name: Callable[[int], str]
-    read: Callable[[np.random.Generator | None, Wanted], Iterator[Read]]
-    """Shuffles with the generator, if given one."""
+    read: Reader
     labels: Labels | None = None
     set_aside: Sequence[str] = ()
     """Why labels that were found, and not asked for, cannot be used."""
@@ -74,7 +77,7 @@ def _open_files(paths: Sequence[Path], table: Path | None) -> Source:
         raise TipiError(f"{table} cannot label image files; give a CSV of file names and labels")
     else:
         labels = Labels(labels_for(files, paths[0], table) or (), str(table), required=True)
-    read = _reader(lambda index: read_image(files[index]), len(files))
+    read = _reader(lambda index, least: read_image(files[index], least), len(files))
     several = len({file.absolute().parent for file in files}) > 1
     return Source(len(files), lambda index: str(files[index]), read, labels, set_aside, several)
 
@@ -98,7 +101,8 @@ def _own_labels(groups: Sequence[tuple[Path, list[Path]]]) -> tuple[Labels | Non
     if len(classes) > 1 and not origins and not set_aside:
         texts = [path.name if path in classes else None for path, files in groups for _ in files]
         origins = ["the folders' names"]
-    return Labels(texts, ", ".join(origins)) if origins else None, set_aside
+    folders = not any(default_table(path) for path, _ in groups)
+    return Labels(texts, ", ".join(origins), folders=folders) if origins else None, set_aside
 
 
 def _open_array(path: Path, label_file: Path | None) -> Source:
@@ -115,12 +119,12 @@ def _open_array(path: Path, label_file: Path | None) -> Source:
         labels = Labels(list(map(str, indices)), str(label_file or path), bool(label_file))
     elif images.unread and not set_aside:
         set_aside.append(f"{path}: {', '.join(images.unread)} not read; name the labels `labels`")
-    read = _reader(images.__getitem__, len(images))
+    read = _reader(lambda index, _: images[index], len(images))
     return Source(len(images), _numbered(path), read, labels, set_aside)
 
 
 def _open_video(path: Path) -> Source:
-    def read(_: np.random.Generator | None, wanted: Wanted) -> Iterator[Read]:
+    def read(_: np.random.Generator | None, wanted: Wanted, least: int) -> Iterator[Read]:
         """Frames always come in time order, and damage ends them."""
         try:
             yield from (frame for frame in enumerate(video.read_frames(path)) if wanted(frame[0]))
@@ -134,14 +138,12 @@ def _numbered(path: Path) -> Callable[[int], str]:
     return lambda index: f"{path}#{index}"
 
 
-def _reader(
-    image: Callable[[int], Pixels], count: int
-) -> Callable[[np.random.Generator | None, Wanted], Iterator[Read]]:
-    def read(shuffle: np.random.Generator | None, wanted: Wanted) -> Iterator[Read]:
+def _reader(image: Callable[[int, int], Pixels], count: int) -> Reader:
+    def read(shuffle: np.random.Generator | None, wanted: Wanted, least: int) -> Iterator[Read]:
         order = map(int, shuffle.permutation(count)) if shuffle else range(count)
         for index in filter(wanted, order):
             try:
-                yield index, image(index)
+                yield index, image(index, least)
             except TipiError as error:
                 yield index, error
 

@@ -28,8 +28,9 @@ class Classifier:
 
     def pixels(self, file: bytes, *, crop: bool) -> Pixels:
         """A batch of one. It is not yet a tensor, as only the model's thread should use torch."""
+        least = self.preprocessing.enough
         try:
-            pixels = decode_image(lambda: io.BytesIO(file), "the request's body")
+            pixels = decode_image(lambda: io.BytesIO(file), "the request's body", least)
         except TipiError as error:
             if not isinstance(error.__cause__, UnidentifiedImageError):
                 raise
