@@ -17,7 +17,8 @@ from tipi.methods import Method, Step
 from tipi.methods.step import HELD, Memory
 from tipi.network.call import Call
 from tipi.network.copying import loose_copies
-from tipi.network.network import Network, at_least_float32
+from tipi.network.network import Network
+from tipi.network.precision import at_least_float32, bfloat16_pays
 from tipi.network.rows import answer_rows, answerable_rows, finite_rows
 from tipi.network.statistics import drift
 from tipi.network.trees import map_tensors, tensors_in
@@ -29,10 +30,17 @@ class Adapter(nn.Module):
     """A model that learns from its own inputs. Made by `tipi.adapt`."""
 
     def __init__(
-        self, network: Network, method: Method, *, seed: int, source_data: Iterable[Any] | None
+        self,
+        network: Network,
+        method: Method,
+        *,
+        seed: int,
+        source_data: Iterable[Any] | None,
+        bfloat16: bool | None,
     ) -> None:
         super().__init__()
         self.network, self.method, self.seed = network, method, int(seed)
+        self._bfloat16 = bfloat16
         self._lock = threading.RLock()
         self._status = Status()
         self._memory: Memory = {}
@@ -173,6 +181,10 @@ class Adapter(nn.Module):
     def _step(self, call: Call, *, learning: bool) -> Step:
         seed = hash((self.seed, self._status.batches))
         step = Step(self.network, call, dict(self._memory), seed, learning, self._origin.tensors)
+        if self._bfloat16 is None:
+            step.bfloat16 = self.method.prefers_bfloat16 and bfloat16_pays(call.x)
+        else:
+            step.bfloat16 = self._bfloat16
         return self.method.admit(step)
 
     def _source_step(self, x: Tensor) -> Step:

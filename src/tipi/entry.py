@@ -26,6 +26,7 @@ def adapt(
     output: Callable[[Any], Tensor] | None = None,
     source_data: Iterable[Any] | None = None,
     background: bool = False,
+    bfloat16: bool | None = None,
     **options: Any,
 ) -> Adapter:
     """Return a module that stands in for `model` and adapts as it is called.
@@ -41,6 +42,7 @@ def adapt(
         output: Picks the logits from what the model returns, where that is ambiguous.
         source_data: Batches of clean inputs, for EATA's Fisher term. Labels are ignored.
         background: Learn in a thread, so that a call costs one forward pass. Not reproducible.
+        bfloat16: Take gradients in bfloat16. The default method does so where it is faster.
         options: Settings of the method, which override the preset's.
     """
     method = configure(method, preset, **options)
@@ -52,4 +54,4 @@ def adapt(
         )
         method.check(network, has_source_data=source_data is not None)
         kind = BackgroundAdapter if background else Adapter
-        return kind(network, method, seed=seed, source_data=source_data)
+        return kind(network, method, seed=seed, source_data=source_data, bfloat16=bfloat16)

@@ -14,6 +14,7 @@ from torch import nn
 from zoo import (
     ALL,
     CLASSES,
+    LEARNERS,
     Wrapped,
     assert_same_future,
     changed,
@@ -29,6 +30,7 @@ import tipi
 from tipi.methods import METHODS, Learner
 
 pytestmark = pytest.mark.parametrize("method", ALL)
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
 def twins(method, model=None, **options):
@@ -305,11 +307,31 @@ def test_to_moves_all_of_the_state(method):
     assert all(tensor.is_meta for tensor in held)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_on_cuda(method):
-    adapter, _ = twins(method)
-    assert play(adapter.cuda(), [images().cuda(), images(1).cuda()]).is_cuda
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+def test_a_whole_life_on_a_device(method, device, tmp_path):
+    adapter, resumed = (eager(convnet().to(device), method) for _ in range(2))
+    assert play(adapter).device.type == device
+    assert not adapter.status().skipped.keys() & {"non-finite update", "failed window"}
+    adapter.save(tmp_path / "state", exact=True)
+    resumed.load(tmp_path / "state")
+    x = images(1).to(device)
+    torch.testing.assert_close(resumed.predict(x), adapter.predict(x))
+    exported = adapter.export(per_sample=True)
+    torch.testing.assert_close(exported(x), adapter.predict(x), atol=1e-2, rtol=1e-2)
     assert play(adapter.cpu()).isfinite().all()
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+def test_gradients_in_bfloat16_leave_the_state_in_float32(method, device):
+    passes = set()
+    model = Wrapped(lambda z: passes.add((z.dtype, torch.is_grad_enabled())) or z).to(device)
+    adapter = eager(model, method, bfloat16=True)
+    answers = play(adapter)
+    assert answers.dtype == torch.float32
+    assert answers.isfinite().all()
+    assert ((torch.bfloat16, True) in passes) == (method in LEARNERS)
+    assert (torch.bfloat16, False) not in passes
+    assert all(t.dtype != torch.bfloat16 for t in adapter._memory.values())
 
 
 def test_a_pickled_adapter_goes_on(method):

@@ -90,19 +90,33 @@ def test_the_sorted_stream_does_harm_batch_statistics(model):
     assert accuracy(answers, labels) < accuracy(model(x), labels) - 3
 
 
-def test_it_follows_a_shift_there_and_back(model):
+# Haze leaves the survey's predictions only just varied enough, which takes longer to be sure of.
+@pytest.mark.parametrize(("x", "delay"), [(0.5 * CLEAN, 64), (HAZY, 256)], ids=["dark", "hazy"])
+def test_it_follows_a_shift_there_and_back(model, x, delay):
     adapter = tipi.adapt(model)
     adapter(CLEAN[:203])
     still = adapter.status().drift
-    answers = adapter(HAZY)
-    unadapted, eventual = accuracy(model(HAZY)), accuracy(answers[400:], LABELS[400:])
+    answers, soon = adapter(x), slice(delay, delay + 128)
+    unadapted, eventual = accuracy(model(x)), accuracy(answers[400:], LABELS[400:])
     assert eventual > unadapted + 30
-    assert accuracy(answers[64:192], LABELS[64:192]) > unadapted + 0.8 * (eventual - unadapted)
+    assert accuracy(answers[soon], LABELS[soon]) > unadapted + 0.8 * (eventual - unadapted)
     assert adapter.status().mode == "learning"
     assert adapter.status().drift > 3 * still
 
     torch.testing.assert_close(adapter(CLEAN)[48:], model(CLEAN)[48:])
     assert adapter.status().mode == "holding"
+
+
+def test_it_falls_back_as_soon_as_a_varied_stream_narrows(model):
+    x, rows = 0.5 * CLEAN, torch.isin(LABELS, torch.tensor([3, 8]))
+    adapter = tipi.adapt(model)
+    adapter(x[:400])
+    assert adapter.status().mode == "learning"
+    for window in x[rows][:128].split(32):
+        adapter(window)
+        assert adapter.status().mode == "fallen back"
+    adapter(x)
+    assert adapter.status().mode == "learning"
 
 
 def test_one_scene_is_not_learned_from(model):
@@ -201,6 +215,31 @@ def test_a_model_with_its_own_autocast_learns():
     before = weights(adapter)
     play(adapter)
     assert {"model.1.weight", "model.4.running_mean"} <= changed(adapter, before)
+
+
+@pytest.mark.parametrize("head", [nn.Identity(), nn.Softmax(1), nn.LogSoftmax(1)], ids=str)
+def test_bfloat16_learns_what_float32_does(model, head):
+    adapters = [tipi.adapt(nn.Sequential(model, head), bfloat16=flag) for flag in (False, True)]
+    start = adapters[0].network.weights()
+    play(adapters[0], [0.5 * CLEAN[:300]]), play(adapters[1], [0.5 * CLEAN[:300]])
+    steps = [adapter.network.weights() - start for adapter in adapters]
+    assert torch.cosine_similarity(*steps, dim=0) > 0.9
+
+
+@pytest.mark.parametrize(
+    ("method", "native", "size", "reduced"),
+    [
+        ("tipi-stream", True, 96, True),
+        ("tipi-stream", False, 96, False),
+        ("tipi-stream", True, 32, False),
+        ("tipi", True, 96, False),
+    ],
+)
+def test_bfloat16_is_chosen_only_where_it_pays(monkeypatch, method, native, size, reduced):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"amx_bf16": native})
+    types = set()
+    eager(Wrapped(lambda z: types.add(z.dtype) or z), method)(images(20, size))
+    assert (torch.bfloat16 in types) == reduced
 
 
 def test_sequences_of_varying_length_with_infinite_masks_are_learned_from():

@@ -151,6 +151,7 @@ def _evaluate(
         seed=cell.seed,
         normalization=(model.preprocessing.mean, model.preprocessing.std),
         source_data=source_data,
+        bfloat16=False,  # or a cell would have another result on another kind of CPU
     )
     for answer, labels in loop.run(adapter, batches(list(data.values()), shifts, rows)):
         best, guesses = (part.numpy() for part in answer.probabilities.max(dim=1))

@@ -40,7 +40,14 @@ def divergence(kind: Divergence, perturbed: Prediction, clean: Prediction) -> Te
 
 def most_entropy(prediction: Prediction) -> float:
     """ln C, the unit of the entropy margins."""
-    return math.log(prediction.scores.shape[1])
+    return math.log(prediction.log_probabilities.shape[1])
+
+
+def doubt(prediction: Prediction) -> Tensor:
+    """The entropy, in units of EATA's margin between reliable samples and the rest."""
+    if prediction.reader.task == "regression":
+        return entropy(prediction)
+    return entropy(prediction) / (0.4 * most_entropy(prediction))
 
 
 def _kl(log_p: Tensor, log_q: Tensor) -> Tensor:

@@ -36,6 +36,8 @@ class Method:
     name: ClassVar[str] = "custom"
     presets: ClassVar[Presets] = {}
     takes_source_data: ClassVar[bool] = False
+    prefers_bfloat16: ClassVar[bool] = False
+    """Whether, unless the user says, it takes its gradients in bfloat16 where that is faster."""
     revision: ClassVar[int] = 1
     """Raise it when the memory changes its meaning. Saved memory of another one is left unused."""
 

@@ -15,16 +15,21 @@ Optimizer = Literal["sgd", "nesterov", "adam"]
 
 def direction(optimizer: Optimizer, gradient: Tensor, memory: Memory) -> Tensor:
     """What to subtract from the weights, before it is multiplied by the rate."""
+    if optimizer == "adam":
+        return torch.div(*adam_moments(gradient, memory))
+    memory["velocity"] = velocity = 0.9 * memory.get("velocity", 0.0) + gradient
+    return gradient + 0.9 * velocity if optimizer == "nesterov" else velocity
+
+
+def adam_moments(
+    gradient: Tensor, memory: Memory, square_weight: float = 0.001
+) -> tuple[Tensor, Tensor]:
+    """The recent gradients' mean, and their root mean square."""
     zero = gradient.new_zeros(())
-    if optimizer != "adam":
-        memory["velocity"] = 0.9 * memory.get("velocity", zero) + gradient
-        return (
-            gradient + 0.9 * memory["velocity"] if optimizer == "nesterov" else memory["velocity"]
-        )
     memory["steps"] = steps = memory.get("steps", zero) + 1
-    memory["mean"] = mean = torch.lerp(memory.get("mean", zero), gradient, 0.1)
-    memory["square"] = square = torch.lerp(memory.get("square", zero), gradient.square(), 0.001)
-    return mean / (1 - 0.9**steps) / ((square / (1 - 0.999**steps)).sqrt() + 1e-8)
+    memory["mean"] = mean = memory.get("mean", zero).lerp(gradient, 0.1)
+    memory["square"] = square = memory.get("square", zero).lerp(gradient.square(), square_weight)
+    return mean / (1 - 0.9**steps), (square / (1 - (1 - square_weight) ** steps)).sqrt() + 1e-8
 
 
 def forget(memory: Memory) -> None:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
@@ -34,6 +35,8 @@ class Step:
     moves_statistics: bool
     origin: Mapping[str, Tensor]
     """The unadapted model's state, for `network.restore`."""
+    bfloat16: bool = False
+    """Whether passes that take a gradient run in bfloat16."""
     updates: int = 0
     skipped: Counter[str] = field(default_factory=Counter)
 
@@ -53,7 +56,7 @@ class Step:
         self, statistics: Statistics, x: Tensor | None = None, *, rows: Tensor | None = None
     ) -> Prediction:
         """Pass the batch through the model, or `x` in place of the given rows of it."""
-        call = self.call if rows is None else self.call.map_rows(lambda t: t[rows])
+        call = self.call if rows is None else self.rows(rows).call
         if len(self.call) == 1 and statistics.share == 1:
             # A sample's own statistics would erase what sets it apart from the others.
             statistics = Statistics(share=0.0, momentum=statistics.momentum * _LONE_MOMENTUM)
@@ -64,7 +67,9 @@ class Step:
             parameter.requires_grad_()
         if x is not None:  # a model that calls `.view` relies on the layout that it is given
             call = replace(call, x=x.contiguous() if self.x.is_contiguous() else x)
-        prediction = self.network.forward(call, statistics)
+        reduced = self.bfloat16 and torch.is_grad_enabled()
+        with torch.autocast(self.x.device.type, torch.bfloat16) if reduced else nullcontext():
+            prediction = self.network.forward(call, statistics)
         if learning and not prediction.scores.requires_grad:
             raise TipiError(
                 "no gradient reaches the parameters that learn; remove no_grad, detach or "

@@ -11,8 +11,8 @@ from torch import Tensor
 from tipi.network.network import Network
 from tipi.network.statistics import Statistics, pooled, sample_moments
 
-_DEEP, _MOST_MAKEUP = 19, 2  # layers, and the most that one layer stands in for
-SHALLOW = 0.6  # of the layers. The deeper ones carry the class more than the appearance.
+_DEEP = 19  # layers
+_SHALLOW = 0.6  # of the layers. The deeper ones carry the class more than the appearance.
 _ONE_CLASS = 1.2  # how far one class can lie from the source, in spreads,
 _ONE_SCENE = 0.45  # and one scene, whose frames have no spread, in the stream's deviations
 
@@ -21,11 +21,19 @@ class Blending:
     """One pass's work. Moments are (2, channels): the means and variances of all layers.
 
     Every layer moves by `share` of the way. A shallow one moves further if it must, to remove what
-    no single class or scene could explain.
+    no single class or scene could explain. A `trial` pass answers nobody, so it need not spare a
+    scene: its frames will still be given one class.
     """
 
     def __init__(
-        self, network: Network, source: Tensor, tracked: Tensor, *, momentum: float, share: float
+        self,
+        network: Network,
+        source: Tensor,
+        tracked: Tensor,
+        *,
+        momentum: float,
+        share: float,
+        trial: bool = False,
     ) -> None:
         self.tracked = tracked.clone()
         """The stream's moments, which the pass moves toward its batch's by `momentum`."""
@@ -37,9 +45,10 @@ class Blending:
         widths = [len(layer.running_mean) for layer in layers]
         parts = zip(source.split(widths, 1), self.tracked.split(widths, 1), strict=True)
         self._layers = dict(zip(layers, enumerate(parts), strict=True))
-        self._momentum, self._calls = momentum, 0
+        self._momentum, self._trial, self._calls = momentum, trial, 0
         # The layers' moves compound, so a few layers must each move further than many.
-        self._share = 1 - (1 - share) ** min(max(_DEEP / max(1, len(layers)), 1), _MOST_MAKEUP)
+        stands_for = min(max(_DEEP / max(1, len(layers)), 1), 3 if trial else 2)
+        self._share = 1 - (1 - share) ** stands_for
 
     @property
     def statistics(self) -> Statistics:
@@ -63,8 +72,10 @@ class Blending:
         self.spreads[index] = spread = (unit @ scatter).sqrt()
 
         share: Tensor | float = self._share
-        if self._calls < SHALLOW * len(self._layers):
-            scale = (unit @ tracked[1]).sqrt().clamp(0.1, 1) if x[0, 0].numel() > 1 else 1.0
+        if self._calls < _SHALLOW * len(self._layers):
+            scale: Tensor | float = 1.0  # with no extent, a scene has only its noise to normalise
+            if x[0, 0].numel() > 1:
+                scale = 0.1 if self._trial else (unit @ tracked[1]).sqrt().clamp(0.1, 1)
             explained = (_ONE_CLASS * spread).clamp_min(_ONE_SCENE * scale)
             share = (1 - explained / distance).clamp_min(share)
         self._calls += 1

@@ -12,8 +12,7 @@ from torch import Tensor, nn
 
 from tipi.errors import TipiError
 from tipi.network.layers import has_statistics
-
-HALVES = (torch.float16, torch.bfloat16)
+from tipi.network.precision import widened
 
 
 @dataclass(frozen=True)
@@ -56,7 +55,7 @@ def adaptable_copy(model: nn.Module) -> tuple[nn.Module, Original]:
     traits: dict[int, tuple[torch.dtype, bool | None]] = {}
     for tensor in (*model.parameters(), *model.buffers(), *loose_tensors(model)):
         if id(tensor) not in copies:
-            learnable, twin = isinstance(tensor, nn.Parameter), _widened(tensor)
+            learnable, twin = isinstance(tensor, nn.Parameter), widened(tensor.detach()).clone()
             copies[id(tensor)] = twin = nn.Parameter(twin, False) if learnable else twin
             traits[id(twin)] = tensor.dtype, tensor.requires_grad if learnable else None
 
@@ -85,10 +84,6 @@ def loose_tensors(model: nn.Module) -> Iterator[Tensor]:
 def loose_copies(model: nn.Module) -> dict[int, Any]:
     """A memo with which deepcopy can copy `model`."""
     return {id(tensor): tensor.detach().clone() for tensor in loose_tensors(model)}
-
-
-def _widened(tensor: Tensor) -> Tensor:
-    return tensor.detach().to(torch.float32 if tensor.dtype in HALVES else None, copy=True)
 
 
 def _unwrapped(model: nn.Module) -> nn.Module:

@@ -11,10 +11,11 @@ from torch import Tensor, nn
 
 from tipi.errors import TipiError
 from tipi.network.call import Call
-from tipi.network.copying import HALVES, adaptable_copy, loose_copies
+from tipi.network.copying import adaptable_copy, loose_copies
 from tipi.network.layers import choose_parameters, find_head, has_statistics, lacks_statistics
 from tipi.network.normalization import Normalization, PerChannel
 from tipi.network.outputs import Prediction, Reader, Task
+from tipi.network.precision import at_least_float32
 from tipi.network.statistics import RUNNING, Statistics, Steering
 from tipi.network.trees import map_tensors
 
@@ -245,16 +246,6 @@ class Network(nn.Module):
         self.dtype = fn(torch.zeros(0, dtype=self.dtype)).dtype
         super()._apply(at_least_float32(fn), recurse)  # type: ignore[no-untyped-call]
         return self
-
-
-def at_least_float32(convert: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
-    """Make one of `Module.to`'s conversions stop short of half precision."""
-
-    def converted(tensor: Tensor) -> Tensor:
-        result = convert(tensor)
-        return tensor.to(result.device, torch.float32) if result.dtype in HALVES else result
-
-    return converted
 
 
 def _fetch(owners: Owners) -> dict[str, Tensor]:

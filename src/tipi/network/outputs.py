@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from tipi.errors import TipiError
+from tipi.network.precision import widened
 from tipi.network.trees import map_tensors, tensors_in
 
 Task = Literal["classification", "dense", "multilabel", "regression"]
@@ -62,9 +63,13 @@ class Prediction:
     reader: Reader
 
     @cached_property
+    def _picked(self) -> Tensor:
+        return self.reader.scores(self.output)
+
+    @cached_property
     def scores(self) -> Tensor:
         """The output's logits, probabilities or regression values, with classes in dimension 1."""
-        scores = self.reader.scores(self.output)
+        scores = widened(self._picked)
         if scores.ndim == 1:
             return scores[:, None]
         first, last = (scores.shape[axis] == self.reader.width for axis in (1, -1))
@@ -80,9 +85,10 @@ class Prediction:
     def form(self) -> Form:
         scores = self.scores.detach()
         scores = scores[~scores.isnan().flatten(1).any(1)]
-        if len(scores) and (scores >= 0).all() and ((scores.sum(1) - 1).abs() < _TOLERANCE).all():
+        tolerance = max(_TOLERANCE, torch.finfo(self._picked.dtype).eps * 2)
+        if len(scores) and (scores >= 0).all() and ((scores.sum(1) - 1).abs() < tolerance).all():
             return "probabilities"
-        if len(scores) and (scores <= 0).all() and (scores.logsumexp(1).abs() < _TOLERANCE).all():
+        if len(scores) and (scores <= 0).all() and (scores.logsumexp(1).abs() < tolerance).all():
             return "log-probabilities"
         return "logits"
 
@@ -118,10 +124,10 @@ class Prediction:
         return node is not None and node.name().startswith("Sigmoid")
 
     def with_scores(self, scores: Tensor) -> "Prediction":
-        if not any(tensor is self.scores for tensor in tensors_in(self.output)):
+        if not any(tensor is self._picked for tensor in tensors_in(self.output)):
             raise TipiError(
                 "this method rewrites the logits, so output= must pick a whole tensor of the "
                 "model's output; do any slicing inside the model"
             )
-        output = map_tensors(lambda t: scores if t is self.scores else t, self.output)
+        output = map_tensors(lambda t: scores if t is self._picked else t, self.output)
         return Prediction(output, self.reader)

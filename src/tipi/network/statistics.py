@@ -12,6 +12,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from tipi.network.precision import widened
+
 
 @dataclass(frozen=True)
 class Statistics:
@@ -50,9 +52,10 @@ class Steering:
 
         # BatchNorm has a fused kernel for batch statistics. SyncBatchNorm's would wait for peers.
         fused = isinstance(layer, _BatchNorm) and not isinstance(layer, nn.SyncBatchNorm)
-        layer.training = fused and share == 1
+        flags = vars(layer)  # `Module.__setattr__` takes longer than a small layer does
+        flags["training"] = fused and share == 1
         if layer.training:
-            layer.track_running_stats, layer.momentum = True, momentum
+            flags.update(track_running_stats=True, momentum=momentum)
             return args, kwargs
         if momentum:
             _track(layer, x.detach(), momentum)
@@ -61,7 +64,7 @@ class Steering:
 
 def sample_moments(x: Tensor) -> tuple[Tensor, Tensor]:
     """Each sample's mean and variance in each channel. `var_mean` takes several times as long."""
-    x = x.unsqueeze(-1).flatten(2)
+    x = widened(x).unsqueeze(-1).flatten(2)
     means = x.mean(2)
     return means, (x - means[..., None]).square_().mean(2)
 

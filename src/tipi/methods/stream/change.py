@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from tipi.methods.step import Memory
+from tipi.methods.stream.averages import next_weight
 
 _ALARM = 80.0  # squared standard errors, between a window's median look and the usual one
 _SLACK = 0.05  # a change of 5% is never abrupt, however alike the samples are
@@ -24,10 +25,9 @@ def changed(memory: Memory, x: Tensor) -> bool:
             return True
     else:
         mean, covariance = looks.mean(0), looks.T.cov()
-    weight, gaps = 1 / min(seen + 1, _HORIZON), looks - mean
+    weight, gaps = next_weight(memory, "looks seen", _HORIZON), looks - mean
     memory["looks mean"] = mean.lerp(looks.mean(0), weight)
     memory["looks covariance"] = covariance.lerp(gaps.T @ gaps / len(x), weight)
-    memory["looks seen"] = torch.tensor(seen + 1)
     return False
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from tipi.methods.losses import entropy
 from tipi.methods.step import HELD, Memory
-from tipi.methods.stream.survey import class_mixes
+from tipi.methods.stream.classes import class_mixes
 from tipi.network.call import Call
 from tipi.network.outputs import Prediction
 from tipi.network.trees import tensors_in

@@ -11,7 +11,7 @@ import torch
 from tipi.errors import TipiError
 from tipi.methods.method import Method
 from tipi.methods.step import Memory, Step
-from tipi.methods.stream import accidents, holding, learning, survey
+from tipi.methods.stream import accidents, classes, holding, learning, survey
 from tipi.methods.stream.change import changed
 from tipi.methods.stream.holding import Samples
 from tipi.methods.stream.survey import Verdict
@@ -29,17 +29,23 @@ class TipiStream(Method):
     """Answer each sample with what the windows before it taught, however the stream is cut."""
 
     name: ClassVar[str] = "tipi-stream"
+    prefers_bfloat16: ClassVar[bool] = True
+    revision: ClassVar[int] = 2
 
     effort: float = 1 / 3
     """The share of a drifted stream's samples that gradients are taken on, from 0 to 1."""
-    variety: float = 2 / 3
+    variety: float = 0.8
     """The share of the classes that the predictions must cover before anything is learned."""
     blend: float = 0.45
     """How far each layer's statistics move from the source's toward the stream's."""
     stride: float = 0.7
     """The size of a gradient step, in nats of the loss."""
     entropy_weight: float = 1.0
+    crowding_weight: float = 1.0
+    """Beside the entropy: of the penalty on classes that are common already."""
     invariance_weight: float = 0.3
+    selectivity: float = 1.0
+    """How much more a sure sample weighs in the loss. At 0, all weigh alike."""
     window: int = 16
     """The stream is reviewed each time that this many samples have been gathered."""
     parameters: str | Sequence[str] = "norm"
@@ -126,8 +132,10 @@ class TipiStream(Method):
         if age <= 0:  # the window that showed a change may hold samples from before it
             survey.forget(memory)
             learning.forget(memory)
-        surveys = age < _SETTLING or age % _SURVEY_EVERY == 0
-        verdict = survey.survey(seen, self.variety) if surveys else before
+        classes.note_runs(memory, window.labels)
+        due = age < _SETTLING or age % _SURVEY_EVERY == 0
+        surveys = due or survey.is_unsure(memory, self.variety)
+        verdict = survey.survey(seen, window.labels, self.variety) if surveys else before
         # Weights that were loaded without their memory stay, if the stream still needs them.
         resumed = (before, verdict) == (Verdict.NEW, Verdict.VARIED)
         renewed = abrupt or (verdict is not before and not resumed)
@@ -144,10 +152,13 @@ class TipiStream(Method):
                 return True
             holding.put(memory, "pool", pool)
         elif verdict in (Verdict.VARIED, Verdict.NARROW) and surveys:
-            return learning.track(seen, self.blend if verdict is Verdict.VARIED else 0.0)
+            return learning.track(seen, self.blend * survey.leeway(memory, self.variety))
         return False
 
     def _learn(self, step: Step) -> None:
-        weights = self.entropy_weight, self.invariance_weight
-        gradient = learning.gradient(step, self.blend, *weights).nan_to_num(0, 0, 0)
-        learning.descend(step, gradient, self.stride * survey.urgency(step.memory))
+        loss = learning.Loss(
+            self.entropy_weight, self.crowding_weight, self.invariance_weight, self.selectivity
+        )
+        urgency = survey.urgency(step.memory)
+        gradient = learning.gradient(step, self.blend * urgency, loss).nan_to_num(0, 0, 0)
+        learning.descend(step, gradient, self.stride * urgency)

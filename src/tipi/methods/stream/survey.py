@@ -3,27 +3,30 @@
 The survey always runs the source weights, so nothing that was learned can sway the verdict.
 """
 
-import math
 from enum import Enum
 
 import torch
 from torch import Tensor
 
-from tipi.methods.losses import entropy
+from tipi.methods.losses import doubt
 from tipi.methods.step import Memory, Step
-from tipi.network.blending import SHALLOW, Blending
-from tipi.network.outputs import Prediction
+from tipi.methods.stream import classes
+from tipi.methods.stream.averages import average, next_weight
+from tipi.network.blending import Blending
 
 # Enough to undo the collapse onto a few classes that a shift causes. Much more would spread one
 # class's samples over all of them.
-_SHARE = 0.2
-_DRIFTED = 0.46  # spreads; clean images lie 0.1 to 0.4 from augmented training images
+_SHARE = 0.3
+_DRIFTED = 0.4  # spreads; clean images lie 0.1 to 0.35 from augmented training images
+_CLEAR = 0.6  # spreads; under a milder shift, a full change of statistics costs more than it gains
+_STRONG = 1.0  # spreads; one class under a mild shift lies up to 0.8 away
+_EXTREME = 2.0  # spreads; past this, the survey no longer undoes the collapse
 _ABSURD = 20.0  # deviations
-_MANY = 37  # a model with more classes than this needs no more variety
-_HYSTERESIS = 0.9
+_HYSTERESIS = 0.95
+_LEAST_COVER = 0.75  # one or two classes under a strong shift reach about this
 _LEAST_URGENCY = 0.25
-_HORIZON, _RUNS_HORIZON = 4, 8  # surveys
-_NAMES = ("surveys", "doubt", "distances", "spreads", "class mix", "class mix squares")
+_HORIZON = 4  # surveys
+_NAMES = ("surveys", "doubt", "distances", "spreads")
 
 
 class Verdict(Enum):
@@ -52,96 +55,78 @@ def drift(memory: Memory) -> float | None:
 
 
 def forget(memory: Memory) -> None:
+    classes.forget(memory)
     for name in _NAMES:
         memory.pop(name, None)
 
 
-def survey(step: Step, variety: float) -> Verdict:
+def survey(step: Step, answered: Tensor, variety: float) -> Verdict:
     """Look at one more window, and record the verdict on the recent ones."""
     memory, network = step.memory, step.network
     source = memory["source moments"]
-    blending = Blending(network, source, source, momentum=1.0, share=_SHARE)
+    blending = Blending(network, source, source, momentum=1.0, share=_SHARE, trial=True)
     with network.untouched():
         network.restore(step.origin)
         prediction = step.run(blending.statistics)
-    if entropy(prediction).isfinite().all() and (blending.distances[:1] < _ABSURD).all():
-        found = _judge(memory, blending, prediction, variety)
+    doubts = doubt(prediction)
+    if doubts.isfinite().all() and (blending.distances[:1] < _ABSURD).all():
+        weight, spreads = next_weight(memory, "surveys", _HORIZON), blending.spreads.square()
+        # A window's moments are off by a standard error, which is no drift.
+        distances = (blending.distances.square() - spreads / len(doubts)).relu()
+        average(memory, "distances", distances, weight)
+        average(memory, "spreads", spreads, weight)
+        average(memory, "doubt", doubts.mean(), weight)
+        classes.count(memory, prediction, answered)
+        found = _judge(memory, variety)
+        if (verdict(memory), found) == (Verdict.VARIED, Verdict.NARROW):
+            classes.forget(memory)  # or the variety of the past would soon overturn this
+            classes.count(memory, prediction, answered)
+        record(memory, found)
     else:
         forget(memory)
-        found = Verdict.ABSURD
-    record(memory, found)
-    return found
+        record(memory, Verdict.ABSURD)
+    return verdict(memory)
 
 
-def urgency(memory: Memory) -> Tensor | float:
-    """From 0 to 1. Where there are no statistics to compare, doubt is the only sign of drift."""
-    return 1.0 if len(memory["distances"]) else memory["doubt"].clamp(_LEAST_URGENCY, 1)
+def is_unsure(memory: Memory, variety: float) -> bool:
+    """Whether the verdict on the classes rests on little, is close, or no longer holds."""
+    judged = verdict(memory)
+    return judged in (Verdict.NARROW, Verdict.VARIED) and (
+        classes.is_close(memory, variety) or _judge(memory, variety) is not judged
+    )
 
 
-def doubts(prediction: Prediction) -> Tensor:
-    """Each sample's entropy, in units of EATA's margin between reliable samples and the rest."""
-    if prediction.reader.task == "regression":
-        return entropy(prediction)
-    return entropy(prediction) / (0.4 * math.log(prediction.log_probabilities.shape[1]))
+def leeway(memory: Memory, variety: float) -> float:
+    """From 0 to 1: how much of the full change of statistics the stream has earned.
 
-
-def class_mixes(prediction: Prediction, *, hard: bool = False) -> Tensor:
-    """Each sample's distribution over the classes, of shape (B, C). Regression has one class.
-
-    A hard one counts only the likeliest class, so that doubt about one scene is no variety.
+    A strong shift leaves little to lose, so there a part of the variety earns a part.
     """
-    if prediction.reader.task == "regression":
-        return prediction.scores.new_ones(len(prediction.scores), 1)
-    p = prediction.probabilities
-    if hard:
-        p = torch.zeros_like(p).scatter_(1, p.argmax(1, keepdim=True), 1.0)
-    if prediction.reader.task == "multilabel" and p.shape[2] > 1:
-        p = p[:, 0]
-    p = p.reshape(*p.shape[:2], -1).mean(2) + 1e-12
-    return p / p.sum(1, keepdim=True)
+    if verdict(memory) is Verdict.VARIED:
+        return urgency(memory)
+    if (ratio := float(_ratios(memory).mean())) > _STRONG:
+        least = _LEAST_COVER * min(1, _EXTREME / ratio) ** 2
+        return max(0, classes.cautious_cover(memory, variety) - least) / (1 - least)
+    return 0.0
 
 
-def _judge(memory: Memory, blending: Blending, prediction: Prediction, variety: float) -> Verdict:
-    mixes = class_mixes(prediction, hard=True)
-    samples, classes = mixes.shape
-    memory["surveys"] = (memory.get("surveys", torch.tensor(0)) + 1).clamp_max(_HORIZON)
-    _average(memory, "doubt", doubts(prediction).mean())
-    coincidence = _coincidence(memory, mixes)
+def urgency(memory: Memory) -> float:
+    """From 0 to 1. Where there are no statistics to compare, doubt is the only sign of drift."""
+    ratios = _ratios(memory)
+    sign = (ratios.mean() / _CLEAR).square() if len(ratios) else memory["doubt"]
+    return float(sign.clamp(_LEAST_URGENCY, 1))
 
-    # A window's moments are off by a standard error, which is no drift.
-    spreads = blending.spreads.square()
-    distances = (blending.distances.square() - spreads / samples).relu()
-    distances = _average(memory, "distances", distances)
-    ratios = (distances / (_average(memory, "spreads", spreads) + 1e-8)).sqrt()
+
+def _judge(memory: Memory, variety: float) -> Verdict:
+    ratios = _ratios(memory)
     if len(ratios) and ratios.mean() <= _DRIFTED:
         return Verdict.SAME
-    if len(ratios):  # a shift that reaches the deep layers hides classes, and leaves less to lose
-        variety /= float(ratios[int(SHALLOW * len(ratios)) :].mean().clamp(1, 2)) ** 2
-    needed = 1 + variety * (min(classes, _MANY) - 1)
-    needed *= _HYSTERESIS if verdict(memory) is Verdict.VARIED else 1
-    varied = classes > 1 and (not variety or coincidence * needed <= 1)
+    if verdict(memory) is Verdict.VARIED:
+        varied = classes.cover(memory, variety) >= _HYSTERESIS
+    else:
+        varied = classes.cautious_cover(memory, variety) >= 1
     return Verdict.VARIED if varied else Verdict.NARROW
 
 
-def _coincidence(memory: Memory, mixes: Tensor) -> Tensor:
-    """The chance that two samples get the same class, which is one over the number of classes."""
-    mix, samples = mixes.mean(0), len(mixes)
-    # Pairs of a sample with itself are left out: their sum, and their share of all pairs.
-    alone = torch.stack([mixes.square().sum(), mixes.new_tensor(samples)]) / samples**2
-    runs: Tensor = memory.get("runs", mix.new_zeros(()))
-    if "class mix" in memory:
-        # In a sorted stream, samples agree more within a window than between windows. That is
-        # remembered across changes, because the samples of one hard class can pass for a variety.
-        within = (mix.square().sum() - alone[0]) / (1 - alone[1])
-        memory["runs"] = runs = runs.lerp(within - mix @ memory["class mix"], 1 / _RUNS_HORIZON)
-    own, share = _average(memory, "class mix squares", alone, power=2)
-    pairs: Tensor = (_average(memory, "class mix", mix).square().sum() - own) / (1 - share)
-    return pairs + runs.relu()
-
-
-def _average(memory: Memory, name: str, value: Tensor, power: int = 1) -> Tensor:
-    """A plain mean of the surveys at first, and then a moving one."""
-    weight = 1 / int(memory["surveys"])
-    kept = (1 - weight) ** power * memory.get(name, 0.0)
-    memory[name] = (kept + weight**power * value).nan_to_num()
-    return memory[name]
+def _ratios(memory: Memory) -> Tensor:
+    """Each layer's distance from the source, in units of the spread between samples."""
+    return (memory["distances"] / (memory["spreads"] + 1e-8)).sqrt()
