@@ -1,9 +1,10 @@
-"""Time and peak memory of the default method, TIPI and TENT, beside the authors', on ResNet-50.
+"""Time and peak memory of the default method, TIPI and TENT, beside the authors'.
 
     python benchmarks/cost.py IMAGES --tipi CLONE --tent CLONE
 
-The clones are of atuannguyen/TIPI and DequanWang/tent. Each contender has a process of its own, for
-its memory, and they take turns round by round, so that a busy moment weighs on all alike.
+The clones are of atuannguyen/TIPI and DequanWang/tent. Without them, only the default method is
+timed. Each contender has a process of its own, for its memory, and they take turns round by round,
+so that a busy moment weighs on all alike.
 """
 
 import argparse
@@ -19,98 +20,104 @@ import torch
 
 import tipi
 from tipi.bench.metrics import PeakMemory
-from tipi.data.corruptions import corrupted
-from tipi.data.images import list_images, read_image
+from tipi.bench.samples import Sample
+from tipi.data.streams import Shift
 from tipi.models import load_model
 
-MODEL = "resnet50.tv_in1k"
 
-
-def authors_tent(model, clones):
-    tent = runpy.run_path(clones.tent / "tent.py")
+def authors_tent(model, options):
+    tent = runpy.run_path(options.tent / "tent.py")
     parameters, _ = tent["collect_params"](tent["configure_model"](model))
     return tent["Tent"](model, torch.optim.SGD(parameters, 0.00025, momentum=0.9))
 
 
-def authors_tipi(model, clones):
-    program = runpy.run_path(clones.tipi / "tipi.py")
+def authors_tipi(model, options):
+    program = runpy.run_path(options.tipi / "tipi.py")
     return program["TIPI"](model, random_init_adv=True, tent_coeff=1.0)
 
 
+PLAIN, PEER, CLEAN = "Plain inference", "Authors' TIPI", "Default, clean"
 CONTENDERS = {
-    "Plain inference": lambda model, _: torch.no_grad()(model),
+    PLAIN: lambda model, _: torch.no_grad()(model),
+    "Default, shifted": lambda model, _: tipi.adapt(model),
+    CLEAN: lambda model, _: tipi.adapt(model),
+}
+COMPARED = {
     "Authors' TENT": authors_tent,
-    "Authors' TIPI": authors_tipi,
+    PEER: authors_tipi,
     "`tent`": lambda model, _: tipi.adapt(model, "tent"),
-    "`tipi`": lambda model, _: tipi.adapt(model, "tipi"),
-    "Default, learning": lambda model, _: tipi.adapt(model),
-    "Default, holding": lambda model, _: tipi.adapt(model),
+    "`tipi`": lambda model, options: tipi.adapt(model, "tipi", bfloat16=options.bfloat16),
 }
 # The default method settles in 64 samples, and then its work repeats every 384.
-ROUNDS, SETTLING, CYCLE = 3, 64, 384
+ROUNDS, SETTLING, CYCLE = 2, 64, 384
 contender = {}
 
 
-def enter(name, clones):
+def enter(name, options):
     warnings.simplefilter("ignore")  # the authors' programs ask for CUDA's autocast
-    model = load_model(MODEL)
+    model = load_model(options.model, options.weights)
+    module = model.module.to(options.device)
     contender["tensor"] = model.preprocessing.tensor
-    contender["memory"] = PeakMemory(torch.device("cpu"))
-    contender["call"] = CONTENDERS[name](model.module, clones)
+    contender["memory"] = PeakMemory(options.device)
+    contender["call"] = (CONTENDERS | COMPARED)[name](module, options)
 
 
-def answer(pixels, batch_size):
+def answer(pixels, options):
     """Seconds per image, the peak memory so far, and the adapter's mode if it has one."""
-    seconds = 0
-    for batch in np.split(pixels, len(pixels) // batch_size):
-        x = contender["tensor"](batch)
+    seconds, call = 0, contender["call"]
+    for first in range(0, len(pixels), options.batch_size):
+        x = contender["tensor"](pixels[first : first + options.batch_size]).to(options.device)
         start = time.perf_counter()
-        contender["call"](x)
+        call(x).cpu()  # which waits for the device
         seconds += time.perf_counter() - start
         contender["memory"].update()
-    mode = contender["call"].status().mode if isinstance(contender["call"], tipi.Adapter) else None
+    mode = call.status().mode if isinstance(call, tipi.Adapter) else None
     return seconds / len(pixels), contender["memory"].bytes, mode
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("images", type=Path)
-    parser.add_argument("--tipi", type=Path, required=True)
-    parser.add_argument("--tent", type=Path, required=True)
+    parser.add_argument("images", help="a labelled folder, or an .npz")
+    parser.add_argument("--tipi", type=Path)
+    parser.add_argument("--tent", type=Path)
+    parser.add_argument("--model", default="resnet50.tv_in1k")
+    parser.add_argument("--weights", type=Path)
     parser.add_argument("--batch-size", type=int, default=16, choices=[1, 2, 4, 8, 16, 32, 64])
+    parser.add_argument("--device", type=torch.device, default="cpu")
+    parser.add_argument("--bfloat16", action="store_true", help="for our `tipi`")
     options = parser.parse_args()
 
-    fit, files = load_model(MODEL).preprocessing.fit, list_images(options.images)
-    chosen = np.random.default_rng(0).permutation(len(files))[: SETTLING + CYCLE]
-    clean = np.stack([fit(read_image(files[index]), crop=False) for index in chosen])
-    noisy = np.array(corrupted(clean, "gaussian_noise", 3))
+    model = load_model(options.model, options.weights)
+    sample = Sample(options.images, None, None, SETTLING + CYCLE, crop=False)
+    order = np.random.default_rng(0).permutation(SETTLING + CYCLE)
+    shifts = Shift(), Shift("gaussian_noise", 3)
+    clean, noisy = (sample.load(shift, model).images[order] for shift in shifts)
+    on_cpu = options.device.type == "cpu"
 
     def share(name, turn):
         """A contender's images for one round. Round 0 warms up."""
-        if not name.startswith("Default"):
-            return np.split(noisy, len(noisy) // max(8, options.batch_size))[turn]
-        pixels = clean if name.endswith("holding") else noisy
-        return [pixels[:SETTLING], *np.split(pixels[SETTLING:], ROUNDS)][turn]
+        if name in COMPARED and on_cpu:  # their work repeats at every batch, and is slow
+            return noisy[turn * 64 :][: max(12, options.batch_size) if turn else 4]
+        pixels = clean if name == CLEAN else noisy
+        part = [pixels[:SETTLING], *np.split(pixels[SETTLING:], ROUNDS)][turn]
+        return part[:64] if name == PLAIN else part
 
+    names = CONTENDERS | COMPARED if options.tipi and options.tent else CONTENDERS
     spawn = multiprocessing.get_context("spawn")
-    pools = {name: ProcessPoolExecutor(1, spawn, enter, (name, options)) for name in CONTENDERS}
+    pools = {name: ProcessPoolExecutor(1, spawn, enter, (name, options)) for name in names}
     rounds = [
-        {
-            n: pool.submit(answer, share(n, turn), options.batch_size).result()
-            for n, pool in pools.items()
-        }
+        {n: pool.submit(answer, share(n, turn), options).result() for n, pool in pools.items()}
         for turn in range(ROUNDS + 1)
     ]
 
-    seconds = {name: np.mean([turn[name][0] for turn in rounds[1:]]) for name in pools}
+    seconds = {name: np.mean([turn[name][0] for turn in rounds[1:]]) for name in names}
     print("| | ms per image | × plain inference | Speed, × the authors' TIPI | Added memory, MB |")
     print("|---|---:|---:|---:|---:|")
     for name, (_, memory, mode) in rounds[-1].items():
-        if mode and not name.endswith(mode):
-            raise SystemExit(f"{name} was {mode} on these images; choose others")
-        own, plain, peer = (seconds[n] for n in (name, "Plain inference", "Authors' TIPI"))
-        figures = f"{1000 * own:.0f} | {own / plain:.2f} | {peer / own:.2f} | {memory / 1e6:.0f}"
-        print(f"| {name} | {figures} |")
+        own, label = seconds[name], f"{name} ({mode})" if mode else name
+        speed = f"{seconds[PEER] / own:.2f}" if PEER in seconds else ""
+        figures = f"{1000 * own:.2f} | {own / seconds[PLAIN]:.2f} | {speed} | {memory / 1e6:.0f}"
+        print(f"| {label} | {figures} |")
 
 
 if __name__ == "__main__":
