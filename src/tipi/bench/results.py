@@ -1,6 +1,5 @@
 """results.jsonl: one line for every cell that ever finished. Records are only ever added."""
 
-import fcntl
 import json
 import os
 from collections.abc import Iterator
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from tipi.errors import TipiError
+from tipi.files import sole_use
 
 FORMAT = 1
 Record = dict[str, Any]
@@ -55,13 +55,8 @@ class Results:
 
 @contextmanager
 def open_results(folder: Path) -> Iterator[Results]:
-    """Hold a folder's results for one run. The lock goes with the process, however that ends."""
+    """Hold a folder's results for one run."""
     folder.mkdir(parents=True, exist_ok=True)
-    with (folder / "results.jsonl").open("a+b") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise TipiError(
-                f"another run is writing to {folder}; wait for it, or choose another --out"
-            ) from None
+    refusal = f"another run is writing to {folder}; wait for it, or choose another --out"
+    with sole_use(folder / ".lock", refusal), (folder / "results.jsonl").open("a+b") as file:
         yield Results(file)
