@@ -65,8 +65,8 @@ def video(place, count, options):
     scenes = map(np.asarray, photos(options, FRAME))
     frames = (np.roll(scene, 8 * step, 1) for scene in scenes for step in range(8))
     with av.open(path := place / "input.mp4", "w") as container:
-        stream = container.add_stream("libx264", 30, {"preset": "superfast"})
-        stream.width, stream.height = FRAME
+        size = {"width": FRAME[0], "height": FRAME[1]}
+        stream = container.add_stream("libx264", 30, {"preset": "superfast"}, **size)
         for pixels in itertools.islice(frames, count):
             container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels)))
         container.mux(stream.encode())

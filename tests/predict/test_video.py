@@ -41,8 +41,9 @@ def test_a_cut_video_gives_its_frames_and_then_a_failure(tmp_path):
     path.write_bytes(path.read_bytes()[:-4000])
     [source] = open_inputs([path])
     *frames, (_, failure) = source.read(None, lambda _: True, 64)
-    assert np.array_equal([pixels for _, pixels in frames], FRAMES[:3])
-    assert "cut.mov" in str(failure)
+    assert np.array_equal([pixels() for _, pixels in frames], FRAMES[:3])
+    with pytest.raises(TipiError, match=r"cut\.mov"):
+        failure()
 
 
 @pytest.mark.parametrize("name", ["a.mkv", "a.avi"])

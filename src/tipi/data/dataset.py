@@ -7,6 +7,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from tipi.data.threads import in_order
 from tipi.errors import TipiError
 
 Pixels = NDArray[np.uint8]
@@ -14,7 +15,7 @@ Indices = NDArray[np.int64]
 
 
 class Images(Protocol):
-    """RGB images of shape (H, W, 3), read when indexed. An (N, H, W, 3) array is one."""
+    """RGB images of shape (H, W, 3), read when indexed, by any thread. An array of them is one."""
 
     def __len__(self) -> int: ...
 
@@ -45,12 +46,19 @@ class Dataset:
 
 def read_all(images: Images) -> Iterator[Pixels]:
     """Each readable image, and then one error that names all the others."""
-    reasons = []
-    for index in range(len(images)):
+
+    def attempt(index: int) -> Pixels | TipiError:
         try:
-            yield images[index]
+            return images[index]
         except TipiError as error:
-            reasons.append(str(error))
+            return error
+
+    reasons = []
+    for result in in_order(attempt, range(len(images))):
+        if isinstance(result, TipiError):
+            reasons.append(str(result))
+        else:
+            yield result
     if reasons:
         heading = f"{len(reasons)} of {len(images)} images cannot be read:"
         raise TipiError("\n".join([heading, *reasons]))

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from tipi.data.dataset import Dataset, Indices, Pixels
+from tipi.data.threads import in_order
 from tipi.errors import TipiError
 from tipi.models.preprocessing import Preprocessing
 
@@ -75,7 +76,7 @@ def train(
     device, highest = next(module.parameters()).device, dataset.labels.max()
 
     def inputs(indices: Indices, *, augment: bool = False) -> Tensor:
-        images = (preprocessing.fit(dataset.images[int(index)]) for index in indices)
+        images = in_order(lambda index: preprocessing.fit(dataset.images[index]), map(int, indices))
         batch = [_augmented(image, settings, rng) if augment else image for image in images]
         return preprocessing.tensor(np.stack(batch)).to(device)
 

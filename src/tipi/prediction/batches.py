@@ -9,9 +9,11 @@ import numpy as np
 from torch import Tensor
 
 from tipi.data.dataset import Pixels
+from tipi.data.threads import in_order
 from tipi.errors import TipiError
 from tipi.models import Preprocessing
 from tipi.prediction.feeds import Feed
+from tipi.prediction.inputs import Read
 
 T = TypeVar("T")
 
@@ -36,13 +38,21 @@ def batches(
 
     def images(feed: Feed) -> Iterator[tuple[Pixels, Tag]]:
         source, truths, shuffle = feed
-        read = source.read(shuffle, lambda index: wanted(source.name(index)), preprocessing.enough)
-        for index, pixels in read:
-            if isinstance(pixels, TipiError):
-                failed(str(pixels))
+
+        def fitted(read: Read) -> tuple[Pixels, Tag] | TipiError:
+            index, pixels = read
+            try:
+                image = preprocessing.fit(pixels(), crop=crop)
+            except TipiError as error:
+                return error
+            return image, Tag(source.name(index), truths[index] if truths else None)
+
+        reads = source.read(shuffle, lambda index: wanted(source.name(index)), preprocessing.enough)
+        for result in in_order(fitted, reads):
+            if isinstance(result, TipiError):
+                failed(str(result))
             else:
-                tag = Tag(source.name(index), truths[index] if truths else None)
-                yield preprocessing.fit(pixels, crop=crop), tag
+                yield result
 
     stream = chain.from_iterable(map(images, feeds))
     for batch in _one_ahead(lambda: list(islice(stream, size))):

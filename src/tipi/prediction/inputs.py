@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
 from pathlib import Path
+from typing import NoReturn
 
 import numpy as np
 
@@ -13,8 +15,8 @@ from tipi.data.images import COPY_MARK, list_images, read_image
 from tipi.data.labels import default_table, labels_for
 from tipi.errors import TipiError
 
-Read = tuple[int, Pixels | TipiError]
-"""An image's place in its source, and its pixels or the reason that there are none."""
+Read = tuple[int, Callable[[], Pixels]]
+"""An image's place in its source, and what gives its pixels or raises why there are none."""
 Wanted = Callable[[int], bool]
 """Asked once about each place, in the order of reading."""
 Reader = Callable[[np.random.Generator | None, Wanted, int], Iterator[Read]]
@@ -127,11 +129,16 @@ def _open_video(path: Path) -> Source:
     def read(_: np.random.Generator | None, wanted: Wanted, least: int) -> Iterator[Read]:
         """Frames always come in time order, and damage ends them."""
         try:
-            yield from (frame for frame in enumerate(video.read_frames(path)) if wanted(frame[0]))
+            frames = enumerate(video.read_frames(path))
+            yield from ((i, partial(np.asarray, frame)) for i, frame in frames if wanted(i))
         except TipiError as error:
-            yield -1, error
+            yield -1, partial(_raise, error)
 
     return Source(video.count_frames(path), _numbered(path), read)
+
+
+def _raise(error: TipiError) -> NoReturn:
+    raise error
 
 
 def _numbered(path: Path) -> Callable[[int], str]:
@@ -141,10 +148,6 @@ def _numbered(path: Path) -> Callable[[int], str]:
 def _reader(image: Callable[[int, int], Pixels], count: int) -> Reader:
     def read(shuffle: np.random.Generator | None, wanted: Wanted, least: int) -> Iterator[Read]:
         order = map(int, shuffle.permutation(count)) if shuffle else range(count)
-        for index in filter(wanted, order):
-            try:
-                yield index, image(index, least)
-            except TipiError as error:
-                yield index, error
+        return ((index, partial(image, index, least)) for index in filter(wanted, order))
 
     return read

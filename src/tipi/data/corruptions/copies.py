@@ -4,10 +4,10 @@ import csv
 import os
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple, Protocol, TypeVar
 
@@ -20,12 +20,11 @@ from tipi.data.corruptions.catalogue import check, corrupt_nth
 from tipi.data.dataset import Pixels
 from tipi.data.images import COPY_MARK, check_size, list_images, read_image
 from tipi.data.labels import default_table, labels_for
+from tipi.data.threads import in_order
 from tipi.errors import TipiError
 from tipi.files import replacing
 
 T = TypeVar("T")
-
-WORKERS = min(os.cpu_count() or 1, 8)  # each holds several floating-point copies of an image
 
 
 class Variant(NamedTuple):
@@ -90,9 +89,10 @@ class Copier:
                 Image.fromarray(copy).save(path, "PNG", compress_level=1)
             return int(min(pixels.shape[:2]))
 
-        with _drafting(paths) as (drafts, pool):
-            results = _in_order(pool, partial(copy_one, drafts), range(len(files)))
-            sides = self._readable(self.track(results, total=len(files)), root)
+        with _drafting(paths) as drafts:
+            # The threads must stop before the drafts are removed.
+            with closing(in_order(partial(copy_one, drafts), range(len(files)))) as results:
+                sides = self._readable(self.track(results, total=len(files)), root)
             for draft in drafts:
                 (draft / COPY_MARK).touch()
                 if labels:
@@ -110,14 +110,15 @@ class Copier:
                 return error
             return self.size or min(height, width)
 
-        def copy_one(variant: Variant, index: int) -> Pixels:
+        def copy_one(job: tuple[Variant, int]) -> Pixels:
+            variant, index = job
             return corrupt_nth(self._fit(images[index]), index, *variant, self.seed)
 
         # An array's header states its length, so the unreadable images are found first.
         sides = self._readable(map(side, range(len(images))), source)
         kept = list(sides)
-        with _drafting(paths) as (drafts, pool):
-            copies = (c for v in self.variants for c in _in_order(pool, partial(copy_one, v), kept))
+        with _drafting(paths) as drafts:
+            copies = in_order(copy_one, product(self.variants, kept))
             tracked = iter(self.track(copies, total=len(kept) * len(drafts)))
             for draft in drafts:
                 own = (next(tracked) for _ in kept)
@@ -152,20 +153,9 @@ class Copier:
 
 
 @contextmanager
-def _drafting(paths: Sequence[Path]) -> Iterator[tuple[list[Path], Executor]]:
-    """Drafts of `paths`, and threads that stop before the drafts are kept or removed."""
+def _drafting(paths: Sequence[Path]) -> Iterator[list[Path]]:
     with ExitStack() as stack:
-        drafts = [stack.enter_context(replacing(path)) for path in paths]
-        pool = ThreadPoolExecutor(WORKERS)
-        stack.callback(pool.shutdown, cancel_futures=True)
-        yield drafts, pool
-
-
-def _in_order(pool: Executor, work: Callable[[int], T], indices: Sequence[int]) -> Iterator[T]:
-    """`pool.map` a few at a time, so that results cannot pile up in memory."""
-    window = 8 * WORKERS
-    for start in range(0, len(indices), window):
-        yield from pool.map(work, indices[start : start + window])
+        yield [stack.enter_context(replacing(path)) for path in paths]
 
 
 def _png_names(names: Sequence[Path]) -> list[Path]:
