@@ -22,6 +22,8 @@ def test_the_examples_run(page):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
-        text = (page.parent / file if file else page).read_text("utf-8")
+        target = page.parent / file if file else page
+        assert target.is_file()
+        text = target.read_text("utf-8") if anchor else ""
         headings = [re.sub(r"[^\w -]", "", h).lower() for h in re.findall(r"(?m)^#+ (.*)", text)]
         assert anchor in ["", *(heading.replace(" ", "-") for heading in headings)]
