@@ -1,5 +1,23 @@
 """The one error that a caller's mistake raises."""
 
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
 
 class TipiError(ValueError):
     """A mistake in what was given. The message names the cause and the remedy."""
+
+
+def or_error(work: Callable[P, R]) -> Callable[P, R | TipiError]:
+    """Return a `TipiError` rather than raise it, so that one bad input need not stop the rest."""
+
+    def attempt(*args: P.args, **kwargs: P.kwargs) -> R | TipiError:
+        try:
+            return work(*args, **kwargs)
+        except TipiError as error:
+            return error
+
+    return attempt

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tipi.data.threads import in_order
-from tipi.errors import TipiError
+from tipi.errors import TipiError, or_error
 
 Pixels = NDArray[np.uint8]
 Indices = NDArray[np.int64]
@@ -46,15 +46,8 @@ class Dataset:
 
 def read_all(images: Images) -> Iterator[Pixels]:
     """Each readable image, and then one error that names all the others."""
-
-    def attempt(index: int) -> Pixels | TipiError:
-        try:
-            return images[index]
-        except TipiError as error:
-            return error
-
     reasons = []
-    for result in in_order(attempt, range(len(images))):
+    for result in in_order(or_error(images.__getitem__), range(len(images))):
         if isinstance(result, TipiError):
             reasons.append(str(result))
         else:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from tipi.data.dataset import Pixels
 from tipi.data.threads import in_order
-from tipi.errors import TipiError
+from tipi.errors import TipiError, or_error
 from tipi.models import Preprocessing
 from tipi.prediction.feeds import Feed
 from tipi.prediction.inputs import Read
@@ -39,12 +39,10 @@ def batches(
     def images(feed: Feed) -> Iterator[tuple[Pixels, Tag]]:
         source, truths, shuffle = feed
 
-        def fitted(read: Read) -> tuple[Pixels, Tag] | TipiError:
+        @or_error
+        def fitted(read: Read) -> tuple[Pixels, Tag]:
             index, pixels = read
-            try:
-                image = preprocessing.fit(pixels(), crop=crop)
-            except TipiError as error:
-                return error
+            image = preprocessing.fit(pixels(), crop=crop)
             return image, Tag(source.name(index), truths[index] if truths else None)
 
         reads = source.read(shuffle, lambda index: wanted(source.name(index)), preprocessing.enough)

@@ -21,7 +21,7 @@ from tipi.data.dataset import Pixels
 from tipi.data.images import COPY_MARK, check_size, list_images, read_image
 from tipi.data.labels import default_table, labels_for
 from tipi.data.threads import in_order
-from tipi.errors import TipiError
+from tipi.errors import TipiError, or_error
 from tipi.files import replacing
 
 T = TypeVar("T")
@@ -103,11 +103,9 @@ class Copier:
         paths = self._destinations(source.suffix.lower())
         images, labels = arrays.read_arrays(source)
 
-        def side(index: int) -> int | TipiError:
-            try:
-                height, width = images[index].shape[:2]
-            except TipiError as error:
-                return error
+        @or_error
+        def side(index: int) -> int:
+            height, width = images[index].shape[:2]
             return self.size or min(height, width)
 
         def copy_one(job: tuple[Variant, int]) -> Pixels:
