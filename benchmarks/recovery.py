@@ -16,7 +16,7 @@ from tipi.data.corruptions import corrupted
 from tipi.models import load_model
 
 SHIFTS = ("shot_noise", "defocus_blur", "contrast", "pixelate")
-TRIALS = 4
+TRIALS = 12
 DELAY = 64
 
 
@@ -26,7 +26,7 @@ def main():
     parser.add_argument("weights", type=Path)
     options = parser.parse_args()
     model, data = load_model("cifar10-resnet20", options.weights), np.load(options.images)
-    pixels, labels = data["images"][:2000], torch.from_numpy(data["labels"][:2000])
+    pixels, labels = data["images"][:3000], torch.from_numpy(data["labels"][:3000])
     tensor, source = model.preprocessing.tensor, tipi.adapt(model.module, "source")
     clean = tensor(pixels)
 
@@ -40,11 +40,11 @@ def main():
         x = tensor(corrupted(pixels, shift, 5))
         # The same images are scored by a fresh adapter, and by one that has long met the shift.
         settled = tipi.adapt(model.module)
-        settled(x[1000:])
+        settled(x[2000:])
         trials = []
         for trial in range(TRIALS):
             adapter = tipi.adapt(model.module)
-            adapter(clean[1000 : 1160 + 5 * trial])
+            adapter(clean[2000 : 2160 + 5 * trial])
             first, then = torch.arange(2 * DELAY).add(2 * DELAY * trial).chunk(2)
             turns = [(source, then), (adapter, first), (adapter, then), (settled.fork(), then)]
             trials.append([accuracy(who, x, rows) for who, rows in turns])
@@ -54,7 +54,7 @@ def main():
         black = tensor(np.zeros_like(pixels[:200]))
         for name, accident in {
             "None": x[:0],
-            "64 images in 0..255": 255 * x[1000:1064],
+            "64 images in 0..255": 255 * x[2000:2064],
             "200 black frames": black,
             "200 frozen frames": x[-1].expand_as(black),
             "200 black frames with sensor noise": black + noise,

@@ -9,6 +9,7 @@ from torch import nn
 from zoo import Wrapped, changed, convnet, eager, images, play, weights
 
 import tipi
+from tipi import demo
 from tipi.methods.stream import learning
 from tipi.network.blending import Blending
 from tipi.network.call import Call
@@ -18,11 +19,17 @@ _order = torch.randperm(len(_digits.images), generator=torch.Generator().manual_
 _x = torch.tensor(_digits.images / 16, dtype=torch.float32)[_order, None]
 _y = torch.tensor(_digits.target)[_order]
 CLEAN, LABELS = _x[1000:1784], _y[1000:1784]
-HAZY = 0.3 * CLEAN + 0.4
+DARK, HAZY = 0.5 * CLEAN, 0.3 * CLEAN + 0.4
+SHIFTS = {
+    "hazy": HAZY,
+    "dark": DARK,
+    "bright": CLEAN + 0.3,
+    "noisy": CLEAN + 0.25 * torch.randn(CLEAN.shape, generator=torch.Generator().manual_seed(0)),
+}
 ACCIDENTS = {
-    "out-of-range input": 255 * HAZY[:64],
+    "out-of-range input": 255 * DARK[:64],
     "blank input": torch.zeros(200, 1, 8, 8),
-    "repeated input": HAZY[299].expand(200, 1, 8, 8),
+    "repeated input": DARK[299].expand(200, 1, 8, 8),
 }
 
 
@@ -46,11 +53,12 @@ def accuracy(logits, labels=LABELS):
 
 
 @settings(max_examples=8)
-@given(cuts=st.lists(st.integers(0, 300), max_size=12).map(sorted))
+@given(cuts=st.lists(st.integers(0, 400), max_size=12).map(sorted))
 def test_answers_do_not_depend_on_how_the_stream_is_cut(model, cuts):
     x = torch.cat(
-        [CLEAN[:40], HAZY[:150], 255 * HAZY[:5], HAZY[150].expand(5, 1, 8, 8), HAZY[200:300]]
+        [CLEAN[:40], DARK[:150], 255 * DARK[:5], DARK[150].expand(5, 1, 8, 8), DARK[200:300]]
     )
+    x = torch.cat([x, HAZY[:100]])  # which falls back
     whole, cut = (tipi.adapt(model).double() for _ in range(2))
     torch.testing.assert_close(play(cut, x.tensor_split(cuts)), whole(x))
     assert cut.status().updates == whole.status().updates > 4
@@ -59,12 +67,12 @@ def test_answers_do_not_depend_on_how_the_stream_is_cut(model, cuts):
 
 def test_one_at_a_time_is_as_good_as_all_at_once(model):
     lone, whole = (tipi.adapt(model).double() for _ in range(2))
-    torch.testing.assert_close(play(lone, HAZY[:150].split(1)), whole(HAZY[:150]))
+    torch.testing.assert_close(play(lone, DARK[:150].split(1)), whole(DARK[:150]))
 
 
 def test_an_answer_rests_on_earlier_samples_only(model):
-    other = torch.cat([HAZY[:100], CLEAN[100:200]])
-    torch.testing.assert_close(tipi.adapt(model)(HAZY[:200])[:100], tipi.adapt(model)(other)[:100])
+    other = torch.cat([DARK[:100], CLEAN[100:200]])
+    torch.testing.assert_close(tipi.adapt(model)(DARK[:200])[:100], tipi.adapt(model)(other)[:100])
 
 
 def test_a_clean_stream_gets_the_models_own_answers(model):
@@ -84,15 +92,75 @@ def test_no_harm(model, x, rows):
     assert accuracy(tipi.adapt(model)(x), labels) >= accuracy(model(x), labels) - 1
 
 
+@pytest.mark.parametrize("shift", SHIFTS)
+def test_no_harm_to_any_one_class(model, shift):
+    for label in range(10):
+        x = SHIFTS[shift][label == LABELS].repeat(3, 1, 1, 1)
+        assert accuracy(tipi.adapt(model)(x), label) >= accuracy(model(x), label) - 1
+
+
+def test_one_class_is_corrected_unless_the_shift_favours_it(model):
+    def meet(label):
+        x, adapter = DARK[label == LABELS].repeat(3, 1, 1, 1), tipi.adapt(model)
+        return accuracy(model(x), label), accuracy(adapter(x), label), adapter.status()
+
+    unadapted, adapted, status = meet(0)
+    assert unadapted == adapted == 100
+    assert (status.mode, "corrected" in status.reason) == ("fallen back", False)
+    unadapted, adapted, status = meet(2)
+    assert adapted > unadapted + 30
+    assert (status.mode, "corrected" in status.reason) == ("fallen back", True)
+
+
+@pytest.mark.parametrize(
+    ("present", "mode", "gain"), [(2, "fallen back", 0), (1000, "learning", 10)]
+)
+def test_two_of_many_classes_do_not_pass_for_a_variety(present, mode, gain):
+    torch.manual_seed(0)
+    centres = torch.randn(1000, 64)
+    model = nn.Sequential(nn.BatchNorm1d(64), nn.Linear(64, 1000, bias=False)).eval()
+    model[0].running_var.fill_(1 + 2.5**2)
+    model[1].weight.data = 3 * nn.functional.normalize(centres)
+    labels = torch.randint(present, (400,))
+    x, adapter = (
+        centres[labels] + 2.5 * torch.randn(400, 64) + 1.5 * torch.randn(64),
+        tipi.adapt(model),
+    )
+    adapter(x[:200])  # the first few windows cannot tell
+    assert accuracy(adapter(x[200:]), labels[200:]) >= accuracy(model(x[200:]), labels[200:]) + gain
+    assert adapter.status().mode == mode
+
+
+@pytest.mark.parametrize("task", ["dense", "multilabel", "regression"])
+def test_other_tasks_fall_back_too(model, task):
+    head = nn.Conv2d(16, 10, 1) if task == "dense" else model[-3:]
+    adapter = tipi.adapt(nn.Sequential(*model[:-3], head), task=task)
+    assert adapter(HAZY[LABELS == 3]).isfinite().all()
+    assert adapter.status().mode == "fallen back"
+
+
+@pytest.mark.parametrize(
+    ("make", "expected"), [(convnet, True), (lambda: demo.untrained_model(0), False)]
+)
+def test_a_chain_is_told_from_a_model_with_shortcuts(make, expected):
+    adapter = tipi.adapt(make())
+    adapter(images(16))
+    assert bool(adapter._memory["chain"]) == expected
+
+
 def test_the_sorted_stream_does_harm_batch_statistics(model):
     x, labels = CLEAN[rows := LABELS.argsort(stable=True)], LABELS[rows]
     answers = play(tipi.adapt(model, "bn"), x.split(16))
     assert accuracy(answers, labels) < accuracy(model(x), labels) - 3
 
 
-# Haze leaves the survey's predictions only just varied enough, which takes longer to be sure of.
-@pytest.mark.parametrize(("x", "delay"), [(0.5 * CLEAN, 64), (HAZY, 256)], ids=["dark", "hazy"])
-def test_it_follows_a_shift_there_and_back(model, x, delay):
+# The survey cannot undo all of the haze, so there only the statistics follow, and later.
+@pytest.mark.parametrize(
+    ("x", "delay", "mode"),
+    [(DARK, 64, "learning"), (HAZY, 256, "fallen back")],
+    ids=["dark", "hazy"],
+)
+def test_it_follows_a_shift_there_and_back(model, x, delay, mode):
     adapter = tipi.adapt(model)
     adapter(CLEAN[:203])
     still = adapter.status().drift
@@ -100,7 +168,7 @@ def test_it_follows_a_shift_there_and_back(model, x, delay):
     unadapted, eventual = accuracy(model(x)), accuracy(answers[400:], LABELS[400:])
     assert eventual > unadapted + 30
     assert accuracy(answers[soon], LABELS[soon]) > unadapted + 0.8 * (eventual - unadapted)
-    assert adapter.status().mode == "learning"
+    assert adapter.status().mode == mode
     assert adapter.status().drift > 3 * still
 
     torch.testing.assert_close(adapter(CLEAN)[48:], model(CLEAN)[48:])
@@ -108,7 +176,7 @@ def test_it_follows_a_shift_there_and_back(model, x, delay):
 
 
 def test_it_falls_back_as_soon_as_a_varied_stream_narrows(model):
-    x, rows = 0.5 * CLEAN, torch.isin(LABELS, torch.tensor([3, 8]))
+    x, rows = DARK, torch.isin(LABELS, torch.tensor([3, 8]))
     adapter = tipi.adapt(model)
     adapter(x[:400])
     assert adapter.status().mode == "learning"
@@ -132,7 +200,7 @@ def test_a_replayed_stream_does_not_decay_or_grow(model):
     adapter = tipi.adapt(model)
     scores, held = [], []
     for _ in range(8):
-        scores.append(accuracy(adapter(HAZY[:779]), LABELS[:779]))
+        scores.append(accuracy(adapter(DARK[:779]), LABELS[:779]))
         held.append(sum(t.numel() for t in adapter._memory.values() if t.shape[-2:] == (8, 8)))
     assert scores[-1] >= max(scores) - 1
     assert max(held) <= 32 * 8 * 8
@@ -141,9 +209,9 @@ def test_a_replayed_stream_does_not_decay_or_grow(model):
 @pytest.mark.parametrize("reason", ACCIDENTS)
 def test_an_accident_is_counted_and_leaves_no_trace(model, reason):
     adapter, twin = tipi.adapt(model), tipi.adapt(model)
-    adapter(HAZY[:300]), twin(HAZY[:300])
+    adapter(DARK[:300]), twin(DARK[:300])
     adapter(ACCIDENTS[reason])
-    assert torch.equal(adapter(HAZY[300:400]), twin(HAZY[300:400]))
+    assert torch.equal(adapter(DARK[300:400]), twin(DARK[300:400]))
     assert adapter.status().skipped == {reason: len(ACCIDENTS[reason])}
 
 
@@ -163,7 +231,7 @@ def test_a_range_that_lasts_becomes_the_streams_own(model):
 
 
 def test_images_of_varying_size_are_learned_from():
-    adapter = tipi.adapt(convnet())
+    adapter = tipi.adapt(convnet(), variety=0)
     play(adapter, [images(1, 8 + seed % 5, seed=seed) for seed in range(32)])
     assert adapter.status().updates == 2
 
@@ -221,7 +289,7 @@ def test_a_model_with_its_own_autocast_learns():
 def test_bfloat16_learns_what_float32_does(model, head):
     adapters = [tipi.adapt(nn.Sequential(model, head), bfloat16=flag) for flag in (False, True)]
     start = adapters[0].network.weights()
-    play(adapters[0], [0.5 * CLEAN[:300]]), play(adapters[1], [0.5 * CLEAN[:300]])
+    play(adapters[0], [DARK[:300]]), play(adapters[1], [DARK[:300]])
     steps = [adapter.network.weights() - start for adapter in adapters]
     assert torch.cosine_similarity(*steps, dim=0) > 0.9
 
@@ -265,17 +333,17 @@ def test_sequences_of_varying_length_with_infinite_masks_are_learned_from():
 
 
 def test_a_thumbnail_does_not_crop_the_window(model):
-    adapter = tipi.adapt(model)
-    adapter(HAZY[:100])
-    adapter(HAZY[100:101, :, :3, :3])
-    adapter(HAZY[101:149])
+    adapter = tipi.adapt(model, variety=0)
+    adapter(DARK[:100])
+    adapter(DARK[100:101, :, :3, :3])
+    adapter(DARK[101:149])
     assert adapter._memory["steps"] == 2
     assert adapter.status().skipped == {"unlike the next inputs": 4 + 1}
 
 
 def test_weights_loaded_from_other_settings_are_dropped_when_the_shift_ends(model, tmp_path):
     saver, adapter = tipi.adapt(model, parameters="features"), tipi.adapt(model)
-    saver(HAZY[:200])
+    saver(DARK[:200])
     saver.save(tmp_path / "state")
     adapter.load(tmp_path / "state")
     torch.testing.assert_close(adapter(CLEAN[:99])[32:], model(CLEAN[32:99]))
@@ -286,18 +354,18 @@ def test_large_inputs_are_learned_from_a_few_at_a_time(model, monkeypatch):
     monkeypatch.setattr(learning, "_MOST_VALUES", 3 * 8 * 8)
     graphs = []
     watched = Wrapped(lambda z: graphs.append(len(z) * z.requires_grad) or z, model)
-    assert accuracy(tipi.adapt(watched)(HAZY)) > accuracy(model(HAZY)) + 30
+    assert accuracy(tipi.adapt(watched)(DARK)) > accuracy(model(DARK)) + 30
     assert max(graphs[1:]) == 3  # the first pass keeps a graph of the head alone
 
-    parted = tipi.adapt(model, stride=0.0)(HAZY[:200])
+    parted = tipi.adapt(model, stride=0.0)(DARK[:200])
     monkeypatch.undo()
-    torch.testing.assert_close(parted, tipi.adapt(model, stride=0.0)(HAZY[:200]))
+    torch.testing.assert_close(parted, tipi.adapt(model, stride=0.0)(DARK[:200]))
 
 
 @pytest.mark.parametrize(("effort", "steps"), [(0, 0), (0.25, 3), (1 / 3, 4), (1, 12)])
 def test_effort_is_the_share_of_windows_learned_from(model, effort, steps):
-    adapter = tipi.adapt(model, effort=effort)
-    adapter(HAZY[: 16 * (3 + 12)])
+    adapter = tipi.adapt(model, effort=effort, variety=0)
+    adapter(DARK[: 16 * (3 + 12)])
     assert adapter._memory.get("steps", 0) == steps
 
 

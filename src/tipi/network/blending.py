@@ -3,6 +3,7 @@
 A layer is measured after the layers before it have moved, so it corrects only what they left.
 """
 
+import math
 from typing import Any
 
 import torch
@@ -22,7 +23,7 @@ class Blending:
 
     Every layer moves by `share` of the way. A shallow one moves further if it must, to remove what
     no single class or scene could explain. A `trial` pass answers nobody, so it need not spare a
-    scene: its frames will still be given one class.
+    scene: its frames will still be given one class. With `spare_deep`, the deep layers stay.
     """
 
     def __init__(
@@ -34,6 +35,7 @@ class Blending:
         momentum: float,
         share: float,
         trial: bool = False,
+        spare_deep: bool = False,
     ) -> None:
         self.tracked = tracked.clone()
         """The stream's moments, which the pass moves toward its batch's by `momentum`."""
@@ -46,6 +48,7 @@ class Blending:
         parts = zip(source.split(widths, 1), self.tracked.split(widths, 1), strict=True)
         self._layers = dict(zip(layers, enumerate(parts), strict=True))
         self._momentum, self._trial, self._calls = momentum, trial, 0
+        self._moving = round(_SHALLOW * len(layers)) if spare_deep else math.inf
         # The layers' moves compound, so a few layers must each move further than many.
         stands_for = min(max(_DEEP / max(1, len(layers)), 1), 3 if trial else 2)
         self._share = 1 - (1 - share) ** stands_for
@@ -71,7 +74,7 @@ class Blending:
         self.distances[index] = distance = (unit @ (shift.square() + stretch.square())).sqrt()
         self.spreads[index] = spread = (unit @ scatter).sqrt()
 
-        share: Tensor | float = self._share
+        share: Tensor | float = self._share if self._calls < self._moving else 0.0
         if self._calls < _SHALLOW * len(self._layers):
             scale: Tensor | float = 1.0  # with no extent, a scene has only its noise to normalise
             if x[0, 0].numel() > 1:

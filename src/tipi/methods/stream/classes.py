@@ -9,25 +9,31 @@ from tipi.methods.step import Memory
 from tipi.methods.stream.averages import average, next_weight
 from tipi.network.outputs import Prediction
 
-_MANY = 50  # a model with more classes than this needs no more variety
-_FEW, _HORIZON = 3, 12  # surveys
+# Many classes count for fewer, up to a limit. Without statistics to move, a survey spreads nothing.
+_MANY, _MANY_UNMOVED = 1650, 210
+_MANY_IN_RUNS = 40
+_HORIZON, _LONG_HORIZON = 12, 32  # surveys
 _RUNS_HORIZON = 8  # windows
 _RUNS_SLACK = 1.2
 _MOVED_ON = 0.15  # how much less a window agrees with the past, once it has other classes
 _CAUTION, _ERROR = 0.4, 0.4  # of the cover, after one survey
+_AT_STAKE = 2.0  # more caution where all the answers were alike, and so may all be right
+_SETTLED = 0.1  # the caution that is left after three surveys, or up to nine
+_GRACE = 0.1  # of the cover, after a full horizon of surveys
+_IN_TURN, _WIDER = 0.8, 1.5  # the long run's cover, alone and over the present one
 _NAMES = ("counts", "class mix", "class mix squares", "answer mix")
 
 
-def class_mixes(prediction: Prediction, *, hard: bool = False) -> Tensor:
+def class_mixes(prediction: Prediction, *, votes: int = 0) -> Tensor:
     """Each sample's distribution over the classes, of shape (B, C). Regression has one class.
 
-    A hard one counts only the likeliest class, so that doubt about one scene is no variety.
+    With `votes`, only that many likeliest classes count, so that doubt about a scene is no variety.
     """
     if prediction.reader.task == "regression":
         return prediction.scores.new_ones(len(prediction.scores), 1)
     p = prediction.probabilities
-    if hard:
-        p = torch.zeros_like(p).scatter_(1, p.argmax(1, keepdim=True), 1.0)
+    if votes:
+        p = torch.zeros_like(p).scatter_(1, p.topk(votes, 1).indices, 1.0)
     if prediction.reader.task == "multilabel" and p.shape[2] > 1:
         p = p[:, 0]
     p = p.reshape(*p.shape[:2], -1).mean(2) + 1e-12
@@ -40,11 +46,20 @@ def forget(memory: Memory) -> None:
         memory.pop(name, None)
 
 
+def forget_answers(memory: Memory) -> None:
+    """Another model's answers would pass for a run of other classes."""
+    memory.pop("answer mix", None)
+
+
 def count(memory: Memory, surveyed: Prediction, answered: Tensor) -> None:
     """Add a window: the survey's predictions, and the classes that it was answered with."""
-    mixes = class_mixes(surveyed, hard=True)
+    exclusive = surveyed.reader.task not in ("multilabel", "regression")
+    votes = _votes(surveyed.scores.shape[1]) if exclusive else 1
+    mixes = class_mixes(surveyed, votes=votes)
     samples, classes = mixes.shape
-    if "class mix" in memory and _pairs(memory) - memory["class mix"] @ mixes.mean(0) > _MOVED_ON:
+    average(memory, "long mix", mixes.mean(0), next_weight(memory, "long counts", _LONG_HORIZON))
+    past = memory.get("class mix")
+    if past is not None and votes * (_pairs(memory) - past @ mixes.mean(0)) > _MOVED_ON:
         forget(memory)
     weight = next_weight(memory, "counts", _HORIZON)
     average(memory, "class mix", mixes.mean(0), weight)
@@ -56,14 +71,14 @@ def count(memory: Memory, surveyed: Prediction, answered: Tensor) -> None:
     memory["class mix squares"] = (1 - weight) ** 2 * memory.get("class mix squares", 0.0) + alone
 
 
-def note_runs(memory: Memory, answered: Tensor) -> None:
+def note_answers(memory: Memory, answered: Tensor) -> None:
     """When a stream is sorted, or narrows, a window agrees with itself more than with the past."""
+    samples, zero = len(answered), memory["source weights"].new_zeros(())
+    within = ((answered[:, None] == answered).sum() - samples).to(zero) / (samples * (samples - 1))
+    memory["unanimity"] = within.maximum(memory.get("unanimity", zero))
     if "answer mix" in memory:
-        mix, samples = memory["answer mix"], len(answered)
-        within = ((answered[:, None] == answered).sum() - samples) / (samples * (samples - 1))
-        excess = within.to(mix) - _RUNS_SLACK * mix[answered].mean()
-        runs = memory.get("runs", mix.new_zeros(()))
-        memory["runs"] = runs.lerp(excess, 1 / _RUNS_HORIZON).relu()
+        excess = within - _RUNS_SLACK * memory["answer mix"][answered].mean()
+        memory["runs"] = memory.get("runs", zero).lerp(excess, 1 / _RUNS_HORIZON).relu()
 
 
 def cover(memory: Memory, variety: float) -> float:
@@ -71,20 +86,49 @@ def cover(memory: Memory, variety: float) -> float:
     classes = len(memory["class mix"])
     if classes == 1 or not variety:
         return 0.0 if classes == 1 else math.inf
-    seen = float(1 / (_pairs(memory) + memory.get("runs", 0.0)))
-    return seen / (1 + variety * (min(classes, _MANY) - 1))
+    needed, pairs = _needed(memory, variety), _pairs(memory)
+    in_runs = min(needed, _MANY_IN_RUNS) * (pairs + memory.get("runs", 0.0))
+    return float(1 / torch.maximum(needed * pairs, in_runs))
+
+
+def take_turns(memory: Memory, variety: float) -> bool:
+    """Whether most classes have come by in the long run, though few do at a time."""
+    long_cover = float(1 / memory["long mix"].square().sum()) / _needed(memory, variety)
+    return long_cover > max(_IN_TURN, _WIDER * cover(memory, variety))
 
 
 def cautious_cover(memory: Memory, variety: float) -> float:
     """Less than the cover while it rests on few surveys, which may have been lucky."""
-    return cover(memory, variety) / (1 + _CAUTION / math.pow(memory["counts"], 1.5))
+    return cover(memory, variety) / (1 + _caution(memory))
+
+
+def enough(memory: Memory) -> float:
+    """The cover to reach. Where first choices are counted, a little less will do in time."""
+    if _votes(len(memory["class mix"])) > 1:
+        return 1.0
+    return 1 - _GRACE * int(memory["counts"]) / _HORIZON
 
 
 def is_close(memory: Memory, variety: float) -> bool:
     """Whether more surveys might well put the cover on the other side of 1."""
     counts = int(memory["counts"])
     near = abs(cover(memory, variety) - 1) < _ERROR / math.sqrt(counts)
-    return counts < (_HORIZON if near else _FEW)
+    return counts < _HORIZON if near else _caution(memory) > _SETTLED
+
+
+def _votes(classes: int) -> int:
+    """Among many classes, first choices meet too seldom to be counted: 3 of 100, 10 of 1,000."""
+    return max(1, round(math.sqrt(classes / 10)))
+
+
+def _caution(memory: Memory) -> float:
+    at_stake = _AT_STAKE * float(memory.get("unanimity", 0)) ** 6
+    return (_CAUTION + at_stake) / math.pow(memory["counts"], 1.5)
+
+
+def _needed(memory: Memory, variety: float) -> float:
+    many = _MANY if memory["source moments"].numel() else _MANY_UNMOVED
+    return 1 + variety * (1 / (1 / len(memory["class mix"]) + 1 / many) - 1)
 
 
 def _pairs(memory: Memory) -> Tensor:

@@ -12,6 +12,7 @@ from tipi.methods.step import Memory, Step
 from tipi.methods.stream.averages import average, next_weight
 from tipi.methods.stream.classes import class_mixes
 from tipi.network.blending import Blending
+from tipi.network.outputs import Prediction
 from tipi.network.statistics import RUNNING, Statistics
 
 _HORIZON = 7  # windows, for the statistics
@@ -19,7 +20,7 @@ _MOST_VALUES = 16 * 3 * 224 * 224  # in one pass that keeps its graph
 _RADIUS = 0.008  # in deviations of the input
 _TOP_RATE = 0.005
 _PULL = 0.01
-_NAMES = ("tracked", "tracked moments", "recent mix")
+_NAMES = ("tracked", "tracked moments", "recent mix", "corrected")
 
 
 @dataclass(frozen=True)
@@ -39,20 +40,20 @@ def forget(memory: Memory) -> None:
 
 
 @torch.no_grad()
-def track(step: Step, share: float) -> bool:
-    """Move the statistics alone, and say whether there are any."""
-    if step.network.has_statistics:
-        blending = _blending(step, share)
-        step.run(blending.statistics)
-        step.memory["tracked moments"] = blending.tracked
-    return step.network.has_statistics
+def track(step: Step, share: float) -> Prediction:
+    """Move the statistics alone, and predict with them."""
+    blending = _blending(step, share)
+    prediction = step.run(blending.statistics)
+    step.memory["tracked moments"] = blending.tracked
+    return prediction
 
 
 def gradient(step: Step, share: float, loss: Loss) -> Tensor:
     """Move the statistics, and return the loss's gradient. Large inputs go a few at a time."""
     parts = torch.arange(len(step.x)).split(max(1, _MOST_VALUES // step.x[0].numel()))
     if len(parts) > 1:
-        track(step, share)
+        if step.network.has_statistics:
+            track(step, share)
         shares = (len(rows) * _gradient(step.rows(rows), RUNNING, loss) for rows in parts)
         return reduce(torch.add, shares) / len(step.x)
     blending = _blending(step, share)

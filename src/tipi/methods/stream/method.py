@@ -11,7 +11,7 @@ import torch
 from tipi.errors import TipiError
 from tipi.methods.method import Method
 from tipi.methods.step import Memory, Step
-from tipi.methods.stream import accidents, classes, holding, learning, survey
+from tipi.methods.stream import accidents, classes, fallback, holding, learning, survey
 from tipi.methods.stream.change import changed
 from tipi.methods.stream.holding import Samples
 from tipi.methods.stream.survey import Verdict
@@ -30,7 +30,7 @@ class TipiStream(Method):
 
     name: ClassVar[str] = "tipi-stream"
     prefers_bfloat16: ClassVar[bool] = True
-    revision: ClassVar[int] = 2
+    revision: ClassVar[int] = 3
 
     effort: float = 1 / 3
     """The share of a drifted stream's samples that gradients are taken on, from 0 to 1."""
@@ -67,6 +67,8 @@ class TipiStream(Method):
 
     def report(self, memory: Memory) -> dict[str, Any]:
         mode, reason = survey.verdict(memory).value
+        if memory.get("corrected"):
+            reason += ", so only the statistics are corrected"
         return {"drift": survey.drift(memory), "mode": mode, "reason": reason}
 
     def adapt(self, step: Step) -> Prediction:
@@ -132,10 +134,11 @@ class TipiStream(Method):
         if age <= 0:  # the window that showed a change may hold samples from before it
             survey.forget(memory)
             learning.forget(memory)
-        classes.note_runs(memory, window.labels)
+        classes.note_answers(memory, window.labels)
         due = age < _SETTLING or age % _SURVEY_EVERY == 0
         surveys = due or survey.is_unsure(memory, self.variety)
-        verdict = survey.survey(seen, window.labels, self.variety) if surveys else before
+        surveyed = survey.survey(seen, window.labels, self.variety) if surveys else None
+        verdict = survey.verdict(memory)
         # Weights that were loaded without their memory stay, if the stream still needs them.
         resumed = (before, verdict) == (Verdict.NEW, Verdict.VARIED)
         renewed = abrupt or (verdict is not before and not resumed)
@@ -151,8 +154,12 @@ class TipiStream(Method):
                 self._learn(replace(step, call=pool.call(step.call)))
                 return True
             holding.put(memory, "pool", pool)
-        elif verdict in (Verdict.VARIED, Verdict.NARROW) and surveys:
-            return learning.track(seen, self.blend * survey.leeway(memory, self.variety))
+        elif surveyed and step.network.has_statistics:
+            if verdict is Verdict.VARIED:
+                learning.track(seen, self.blend * survey.urgency(memory))
+                return True
+            if verdict is Verdict.NARROW:
+                return fallback.correct(seen, surveyed, self.blend, self.variety)
         return False
 
     def _learn(self, step: Step) -> None:

@@ -12,7 +12,9 @@ from tipi.methods.losses import doubt
 from tipi.methods.step import Memory, Step
 from tipi.methods.stream import classes
 from tipi.methods.stream.averages import average, next_weight
+from tipi.methods.stream.chain import is_chain
 from tipi.network.blending import Blending
+from tipi.network.outputs import Prediction
 
 # Enough to undo the collapse onto a few classes that a shift causes. Much more would spread one
 # class's samples over all of them.
@@ -20,13 +22,14 @@ _SHARE = 0.3
 _DRIFTED = 0.4  # spreads; clean images lie 0.1 to 0.35 from augmented training images
 _CLEAR = 0.6  # spreads; under a milder shift, a full change of statistics costs more than it gains
 _STRONG = 1.0  # spreads; one class under a mild shift lies up to 0.8 away
+_SEVERE = 1.5  # spreads; from here, nearly enough variety earns the full change
 _EXTREME = 2.0  # spreads; past this, the survey no longer undoes the collapse
 _ABSURD = 20.0  # deviations
 _HYSTERESIS = 0.95
 _LEAST_COVER = 0.75  # one or two classes under a strong shift reach about this
 _LEAST_URGENCY = 0.25
 _HORIZON = 4  # surveys
-_NAMES = ("surveys", "doubt", "distances", "spreads")
+_NAMES = ("surveys", "doubt", "distances", "spreads", "long mix", "long counts", "unanimity")
 
 
 class Verdict(Enum):
@@ -60,11 +63,17 @@ def forget(memory: Memory) -> None:
         memory.pop(name, None)
 
 
-def survey(step: Step, answered: Tensor, variety: float) -> Verdict:
-    """Look at one more window, and record the verdict on the recent ones."""
+def survey(step: Step, answered: Tensor, variety: float) -> Prediction:
+    """Predict for one more window, and record the verdict on the recent ones."""
     memory, network = step.memory, step.network
     source = memory["source moments"]
-    blending = Blending(network, source, source, momentum=1.0, share=_SHARE, trial=True)
+    if "chain" not in memory:
+        memory["chain"] = torch.tensor(is_chain(step))
+    # With no shortcut around them, the deep layers' moves would erase the class altogether.
+    chain = bool(memory["chain"])
+    blending = Blending(
+        network, source, source, momentum=1.0, share=_SHARE, trial=True, spare_deep=chain
+    )
     with network.untouched():
         network.restore(step.origin)
         prediction = step.run(blending.statistics)
@@ -85,7 +94,7 @@ def survey(step: Step, answered: Tensor, variety: float) -> Verdict:
     else:
         forget(memory)
         record(memory, Verdict.ABSURD)
-    return verdict(memory)
+    return prediction
 
 
 def is_unsure(memory: Memory, variety: float) -> bool:
@@ -97,16 +106,15 @@ def is_unsure(memory: Memory, variety: float) -> bool:
 
 
 def leeway(memory: Memory, variety: float) -> float:
-    """From 0 to 1: how much of the full change of statistics the stream has earned.
+    """From 0 to 1: how much of the full change of statistics a narrow stream has earned.
 
     A strong shift leaves little to lose, so there a part of the variety earns a part.
     """
-    if verdict(memory) is Verdict.VARIED:
-        return urgency(memory)
-    if (ratio := float(_ratios(memory).mean())) > _STRONG:
-        least = _LEAST_COVER * min(1, _EXTREME / ratio) ** 2
-        return max(0, classes.cautious_cover(memory, variety) - least) / (1 - least)
-    return 0.0
+    if (ratio := float(_ratios(memory).mean())) <= _STRONG:
+        return 0.0
+    least = _LEAST_COVER * min(1, _EXTREME / ratio) ** 2
+    earned = max(0, classes.cautious_cover(memory, variety) - least) / (1 - least)
+    return min(1, earned * ratio / _SEVERE)
 
 
 def urgency(memory: Memory) -> float:
@@ -121,9 +129,9 @@ def _judge(memory: Memory, variety: float) -> Verdict:
     if len(ratios) and ratios.mean() <= _DRIFTED:
         return Verdict.SAME
     if verdict(memory) is Verdict.VARIED:
-        varied = classes.cover(memory, variety) >= _HYSTERESIS
+        varied = classes.cover(memory, variety) >= _HYSTERESIS * classes.enough(memory)
     else:
-        varied = classes.cautious_cover(memory, variety) >= 1
+        varied = classes.cautious_cover(memory, variety) >= classes.enough(memory)
     return Verdict.VARIED if varied else Verdict.NARROW
 
 
