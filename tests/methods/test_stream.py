@@ -139,13 +139,16 @@ def test_other_tasks_fall_back_too(model, task):
     assert adapter.status().mode == "fallen back"
 
 
-@pytest.mark.parametrize(
-    ("make", "expected"), [(convnet, True), (lambda: demo.untrained_model(0), False)]
-)
-def test_a_chain_is_told_from_a_model_with_shortcuts(make, expected):
-    adapter = tipi.adapt(make())
+@pytest.mark.parametrize("head", [nn.Identity(), nn.Softmax(1)], ids=str)
+@pytest.mark.parametrize("chain", [True, False])
+def test_a_chain_is_told_from_a_model_with_shortcuts(chain, head):
+    sure = Wrapped(
+        lambda z: z + 30 * (torch.arange(z.shape[1]) == 0),
+        convnet() if chain else demo.untrained_model(0),
+    )
+    adapter = tipi.adapt(nn.Sequential(sure, head))
     adapter(images(16))
-    assert bool(adapter._memory["chain"]) == expected
+    assert bool(adapter._memory["chain"]) == chain
 
 
 def test_the_sorted_stream_does_harm_batch_statistics(model):

@@ -24,5 +24,9 @@ def _blocks(pair: Step, silenced: Any) -> bool:
             layer.running_var.fill_(math.inf)
 
     with pair.network.untouched():
-        first, second = pair.run(Statistics(share=0.0, rewrite=silence)).scores
+        answer = pair.run(Statistics(share=0.0, rewrite=silence))
+    # Two sure answers can have all but the same probabilities.
+    first, second = (
+        answer.scores if answer.reader.task == "regression" else answer.log_probabilities
+    )
     return torch.allclose(first, second, rtol=1e-3, atol=1e-5)
