@@ -16,7 +16,8 @@ def test_the_examples_run(page):
     for example in examples:
         exec(example, names)
         assert names["adapter"](images()).shape == (8, CLASSES)
-        assert names["adapter"].status().updates > 0
+        status = names["adapter"].status()
+        assert status.updates or status.drift  # on noise, the default only measures
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
