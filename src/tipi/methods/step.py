@@ -77,6 +77,12 @@ class Step:
             )
         return prediction
 
+    def run_source(self, statistics: Statistics) -> Prediction:
+        """Pass the batch through the unadapted model, and leave no trace."""
+        with self.network.untouched():
+            self.network.restore(self.origin)
+            return self.run(statistics)
+
     def gradient(self, loss: Tensor) -> Tensor:
         """The gradient with respect to the learning parameters, as one vector."""
         return self.gradients(loss)[0]

@@ -21,7 +21,8 @@ _AT_STAKE = 2.0  # more caution where all the answers were alike, and so may all
 _SETTLED = 0.1  # the caution that is left after three surveys, or up to nine
 _GRACE = 0.1  # of the cover, after a full horizon of surveys
 _IN_TURN, _WIDER = 0.8, 1.5  # the long run's cover, alone and over the present one
-_NAMES = ("counts", "class mix", "class mix squares", "answer mix")
+_RECENT = ("counts", "class mix", "class mix squares", "answer mix")
+_LASTING = ("long counts", "long mix", "unanimity")
 
 
 def class_mixes(prediction: Prediction, *, votes: int = 0) -> Tensor:
@@ -42,7 +43,13 @@ def class_mixes(prediction: Prediction, *, votes: int = 0) -> Tensor:
 
 def forget(memory: Memory) -> None:
     """All but the runs, because the samples of one hard class can pass for a variety."""
-    for name in _NAMES:
+    for name in (*_RECENT, *_LASTING):
+        memory.pop(name, None)
+
+
+def recount(memory: Memory) -> None:
+    """Start the count afresh, within a stream that has only changed its classes."""
+    for name in _RECENT:
         memory.pop(name, None)
 
 
@@ -60,7 +67,7 @@ def count(memory: Memory, surveyed: Prediction, answered: Tensor) -> None:
     average(memory, "long mix", mixes.mean(0), next_weight(memory, "long counts", _LONG_HORIZON))
     past = memory.get("class mix")
     if past is not None and votes * (_pairs(memory) - past @ mixes.mean(0)) > _MOVED_ON:
-        forget(memory)
+        recount(memory)
     weight = next_weight(memory, "counts", _HORIZON)
     average(memory, "class mix", mixes.mean(0), weight)
     if weight < 1:  # the first window was answered before the model was last reset

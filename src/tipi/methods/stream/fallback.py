@@ -22,13 +22,10 @@ def correct(step: Step, surveyed: Prediction, blend: float, variety: float) -> b
     """Try a correction on the window, and say whether it stays."""
     memory, network = step.memory, step.network
     leeway = survey.leeway(memory, variety)
-    tried = source = learning.track(step, blend * leeway)
+    tried = learning.track(step, blend * leeway)
     stays = not torch.equal(network.moments(), memory["source moments"])
     if network.reader.task != "regression":  # which has no classes to be lucky in
-        if stays:
-            with network.untouched():
-                network.restore(step.origin)
-                source = step.run(RUNNING)
+        source = step.run_source(RUNNING) if stays else tried
         _weigh(memory, surveyed, source, tried)
         stays &= _is_safe(memory, leeway, variety)
     if not stays:

@@ -29,7 +29,7 @@ _HYSTERESIS = 0.95
 _LEAST_COVER = 0.75  # one or two classes under a strong shift reach about this
 _LEAST_URGENCY = 0.25
 _HORIZON = 4  # surveys
-_NAMES = ("surveys", "doubt", "distances", "spreads", "long mix", "long counts", "unanimity")
+_NAMES = ("surveys", "doubt", "distances", "spreads")
 
 
 class Verdict(Enum):
@@ -74,9 +74,7 @@ def survey(step: Step, answered: Tensor, variety: float) -> Prediction:
     blending = Blending(
         network, source, source, momentum=1.0, share=_SHARE, trial=True, spare_deep=chain
     )
-    with network.untouched():
-        network.restore(step.origin)
-        prediction = step.run(blending.statistics)
+    prediction = step.run_source(blending.statistics)
     doubts = doubt(prediction)
     if doubts.isfinite().all() and (blending.distances[:1] < _ABSURD).all():
         weight, spreads = next_weight(memory, "surveys", _HORIZON), blending.spreads.square()
@@ -88,7 +86,7 @@ def survey(step: Step, answered: Tensor, variety: float) -> Prediction:
         classes.count(memory, prediction, answered)
         found = _judge(memory, variety)
         if (verdict(memory), found) == (Verdict.VARIED, Verdict.NARROW):
-            classes.forget(memory)  # or the variety of the past would soon overturn this
+            classes.recount(memory)  # or the variety of the past would soon overturn this
             classes.count(memory, prediction, answered)
         record(memory, found)
     else:
