@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-TORCH := torch==2.14.1 torchvision==0.29.1
+VERSION := $(shell $(PYTHON) -c "import sys; print(*sys.version_info[:2], sep='.')")
 
 .PHONY: demo test lint
 
@@ -8,16 +8,20 @@ demo: .venv/installed
 	$(BIN)/tipi demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-.venv/installed: pyproject.toml
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet $(TORCH) --editable .
+# An environment that another Python made is replaced.
+.venv/python-$(VERSION):
+	$(PYTHON) -m venv --clear .venv
+	touch $@
+
+.venv/installed: .venv/python-$(VERSION) pyproject.toml
+	$(BIN)/pip install --quiet --editable .
 	touch $@
 
 .venv/installed-dev: .venv/installed

@@ -77,7 +77,7 @@ def megabytes(pid):
     try:
         own = re.findall(r"RssAnon:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())
         children = " ".join(f.read_text() for f in Path(f"/proc/{pid}/task").glob("*/children"))
-    except (FileNotFoundError, ProcessLookupError):  # it has just ended
+    except FileNotFoundError, ProcessLookupError:  # it has just ended
         return 0
     return sum(map(int, own)) * 1024 / 1e6 + sum(map(megabytes, children.split()))
 

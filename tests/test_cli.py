@@ -49,7 +49,7 @@ def test_ctrl_c_is_quiet(tipi, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("tipi.prediction.inputs.open_inputs", interrupt)
+    monkeypatch.setattr("tipi.predict.inputs.open_inputs", interrupt)
     assert tipi("predict x a.png") == (130, "", "")
 
 

@@ -5,10 +5,10 @@ import pytest
 from PIL import Image
 from typer.testing import CliRunner
 
-from tipi import demo
 from tipi.cli import app
+from tipi.common.errors import TipiError
 from tipi.data.datasets import open_dataset
-from tipi.errors import TipiError
+from tipi.demo import digits as demo
 
 
 def run(*arguments):

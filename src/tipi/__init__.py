@@ -3,13 +3,13 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from tipi.errors import TipiError
+from tipi.common.errors import TipiError
 
 if TYPE_CHECKING:
     from tipi import methods
-    from tipi.adapter import Adapter
-    from tipi.entry import adapt
-    from tipi.status import Status
+    from tipi.core.adapter import Adapter
+    from tipi.core.entry import adapt
+    from tipi.core.status import Status
 
 __all__ = ["Adapter", "Status", "TipiError", "adapt", "methods"]
 
@@ -19,5 +19,7 @@ def __getattr__(name: str) -> Any:
     if name == "methods":
         return import_module("tipi.methods")
     if name in __all__:
-        return getattr(import_module("tipi.entry" if name == "adapt" else "tipi.adapter"), name)
+        return getattr(
+            import_module("tipi.core.entry" if name == "adapt" else "tipi.core.adapter"), name
+        )
     raise AttributeError(f"module 'tipi' has no attribute {name!r}")

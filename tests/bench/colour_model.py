@@ -11,7 +11,7 @@ from functools import cache
 import torch
 from torch import nn
 
-from tipi.files import cache_folder
+from tipi.common.files import cache_folder
 from tipi.models import Preprocessing, Pretrained
 
 

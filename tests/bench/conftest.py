@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 from tipi.bench.plan import plan
 from tipi.bench.suite import load_suite
 from tipi.cli import app
-from tipi.files import cache_folder
+from tipi.common.files import cache_folder
 
 SUITE = """
 batch_sizes = [4]

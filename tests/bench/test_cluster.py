@@ -7,10 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from extras import needs
 
-from tipi.errors import TipiError
+from tipi.common.errors import TipiError
 
-pytestmark = pytest.mark.usefixtures("no_figures")
+pytestmark = [pytest.mark.usefixtures("no_figures"), needs("ray")]
 
 HEAD = """
 import sys, ray
@@ -30,7 +31,6 @@ def address():
         patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # loopback only, on Linux too
         patch.setenv("PYTHONPATH", str(Path(__file__).parents[1]))
         patch.setenv("HOME", home)
-        pytest.importorskip("ray")
         # Without this file a head asks cloud metadata services where it is, statistics or not.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         command = [sys.executable, "-c", HEAD, home]

@@ -10,9 +10,9 @@ from safetensors.torch import save_file
 
 from tipi.bench.samples import Sample
 from tipi.bench.suite import load_suite
+from tipi.common.errors import TipiError
 from tipi.data.corruptions import corrupted
 from tipi.data.streams import Shift
-from tipi.errors import TipiError
 from tipi.methods import configure
 from tipi.models import load_model
 

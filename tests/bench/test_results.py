@@ -3,7 +3,7 @@ import json
 import pytest
 
 from tipi.bench.results import open_results
-from tipi.errors import TipiError
+from tipi.common.errors import TipiError
 
 WHOLE = b'{"format": 1, "id": "a"}\n'
 

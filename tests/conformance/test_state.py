@@ -25,7 +25,7 @@ from zoo import (
 )
 
 import tipi
-from tipi import storage
+from tipi.core import storage
 from tipi.methods import Source
 
 every_method = pytest.mark.parametrize("method", ALL)

@@ -4,11 +4,11 @@ from PIL import Image
 from typer.testing import CliRunner
 
 from tipi.cli import app
+from tipi.common.errors import TipiError
 from tipi.data.arrays import read_arrays
 from tipi.data.corruptions import CORRUPTIONS, copies, corrupted
 from tipi.data.images import list_images, read_image
 from tipi.data.labels import labels_for
-from tipi.errors import TipiError
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (4, 12, 16, 3), np.uint8)
 FOG = ("--corruption", "fog", "--severity", "2")

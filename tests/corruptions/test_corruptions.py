@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
+from tipi.common.errors import TipiError
 from tipi.data.corruptions import CORRUPTIONS, corrupt, corrupted
 from tipi.data.corruptions.filters import smooth
-from tipi.errors import TipiError
 
 FIXED = {"defocus_blur", "zoom_blur", "brightness", "contrast", "pixelate", "jpeg_compression"}
 

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import pytest
 
+from tipi.common.errors import TipiError
 from tipi.data.download import ATTEMPTS, provide
-from tipi.errors import TipiError
 
 BODY = random.Random(0).randbytes(5000)
 PAGE = b"<!DOCTYPE html><html><body>Too many requests</body></html>"

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from tipi.common.errors import TipiError
 from tipi.data.datasets import open_dataset
-from tipi.errors import TipiError
 
 
 def fill(folder, *names):

@@ -16,11 +16,11 @@ from PIL import Image
 from sklearn.datasets import load_digits
 from torchvision.datasets import CIFAR10, CIFAR100, SVHN
 
+from tipi.common.errors import TipiError
+from tipi.common.files import cache_folder
 from tipi.data.datasets import CORRUPTED, open_dataset
 from tipi.data.official import OFFICIAL
 from tipi.data.published import FILES
-from tipi.errors import TipiError
-from tipi.files import cache_folder
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from torch import nn
 from zoo import Wrapped, changed, convnet, eager, images, play, weights
 
 import tipi
-from tipi import demo
+from tipi.demo import digits as demo
 from tipi.methods.stream import learning
 from tipi.network.blending import Blending
 from tipi.network.call import Call

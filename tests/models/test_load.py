@@ -8,7 +8,7 @@ import safetensors.torch
 import timm
 import torch
 
-from tipi.errors import TipiError
+from tipi.common.errors import TipiError
 from tipi.models import builtin, fingerprint, load_model
 
 RESNET20 = "cifar10-resnet20"

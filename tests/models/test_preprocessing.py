@@ -4,7 +4,7 @@ import torch
 from PIL import Image
 from timm.data import create_transform
 
-from tipi.errors import TipiError
+from tipi.common.errors import TipiError
 from tipi.models import Preprocessing, from_timm, from_transformers
 
 HALVES = (0.5, 0.5, 0.5)

@@ -10,8 +10,8 @@ from PIL import Image
 from typer.testing import CliRunner
 
 from tipi.cli import app
+from tipi.common.errors import TipiError
 from tipi.data.dataset import Dataset
-from tipi.errors import TipiError
 from tipi.models import Preprocessing, Training, fingerprint, folder, load_model, train
 from tipi.models.starting_point import starting_point
 from tipi.models.training import logits, split

@@ -3,8 +3,8 @@ import tracemalloc
 import numpy as np
 import pytest
 
+from tipi.common.errors import TipiError
 from tipi.data.arrays import read_arrays
-from tipi.errors import TipiError
 
 RGB = np.random.default_rng(0).integers(0, 256, (5, 6, 9, 3), dtype=np.uint8)
 RGB[0] = RGB[0] % 2  # On its own, this image would pass for 0..1.

@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 
 import tipi
 from tipi.cli import app
-from tipi.errors import TipiError
+from tipi.common.errors import TipiError
 from tipi.models import Preprocessing, Pretrained
 
 COLOURS = ("red", "green, lime", "=blue")

@@ -6,17 +6,17 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
-import onnxruntime
 import pytest
 import torch
+from extras import needs
 from safetensors.torch import load_file, save_file
 from typer.testing import CliRunner
 from zoo import LEARNERS, Wrapped, convnet, eager, images, play, stream
 
 import tipi
-from tipi import exporting
 from tipi.cli import app
-from tipi.errors import TipiError
+from tipi.common.errors import TipiError
+from tipi.export import formats
 from tipi.models import Preprocessing, Pretrained
 
 PREPROCESSING = Preprocessing((8, 8), (0.5,) * 3, (0.25,) * 3)
@@ -72,6 +72,8 @@ def open_pt2(path):
 
 
 def open_onnx(path):
+    import onnxruntime
+
     session = onnxruntime.InferenceSession(path)
     about = json.loads(session.get_modelmeta().custom_metadata_map["tipi"])
     assert Preprocessing(**about["preprocessing"]) == PREPROCESSING
@@ -79,7 +81,9 @@ def open_onnx(path):
     return lambda x: torch.from_numpy(session.run(["output"], {"input": x.numpy()})[0])
 
 
-@pytest.mark.parametrize("opened", [open_safetensors, open_pt2, open_onnx])
+@pytest.mark.parametrize(
+    "opened", [open_safetensors, open_pt2, pytest.param(open_onnx, marks=needs("onnxruntime"))]
+)
 def test_each_format_answers_as_the_adapter_at_any_batch_size(opened):
     adapter, out = saved(), f"new/m.{opened.__name__.removeprefix('open_')}"
     assert export(f"--out {out}").exit_code == 0
@@ -122,7 +126,7 @@ def test_a_model_without_norm_layers(method):
 def test_tied_weights_load_strictly():
     norm = torch.nn.BatchNorm2d(8)
     model = convnet(lambda _: norm).to(memory_format=torch.channels_last)
-    exporting.write(Pretrained(model, PREPROCESSING), None, Path("m.safetensors"))
+    formats.write(Pretrained(model, PREPROCESSING), None, Path("m.safetensors"))
     torch.testing.assert_close(load_file("m.safetensors"), dict(model.state_dict()))
 
 
@@ -148,7 +152,7 @@ def test_mistakes_leave_every_file_as_it_was(monkeypatch):
     refused("--out folder/model.safetensors --overwrite", "one of the inputs", model="folder")
     refused("--out n.pt2 --weights w.safetensors", "another model")
     refused("--out m.pt2 --overwrite", "cannot write this model", model="made:branching")
-    monkeypatch.setitem(exporting._GRAPHS, ".pt2", lambda *_: lambda x: torch.zeros(len(x), 5))
+    monkeypatch.setitem(formats._GRAPHS, ".pt2", lambda *_: lambda x: torch.zeros(len(x), 5))
     refused("--out m.pt2 --overwrite", "other answers")
     monkeypatch.setitem(sys.modules, "onnxscript", None)
     refused("--out m.onnx", "`onnx` extra")

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
+from tipi.common.errors import TipiError
 from tipi.data.images import list_images, read_image
-from tipi.errors import TipiError
 from tipi.models import Preprocessing
 
 RGB = np.random.default_rng(0).integers(0, 256, (6, 9, 3), dtype=np.uint8)

@@ -1,8 +1,8 @@
 import pytest
 
+from tipi.common.errors import TipiError
 from tipi.data.images import list_images
 from tipi.data.labels import class_indices, labels_for
-from tipi.errors import TipiError
 
 NAMES = ["tench, Tinca tinca", "Great Dane", "crane", "crane", "dog, tench hound"]
 IDS = ["n01", "n02", "n03", "n04", "n05"]

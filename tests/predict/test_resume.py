@@ -15,11 +15,11 @@ from safetensors.torch import load_file
 from typer.testing import CliRunner
 
 import tipi
-from tipi import storage
 from tipi.cli import app
-from tipi.errors import TipiError
-from tipi.prediction import journal
-from tipi.prediction.predictor import Predictor
+from tipi.common.errors import TipiError
+from tipi.core import storage
+from tipi.predict import journal
+from tipi.predict.predictor import Predictor
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (40, 8, 8, 3), dtype=np.uint8)
 FACTORY = """
@@ -123,7 +123,7 @@ def test_a_file_that_ends_anywhere_is_completed(out):
 STALLING = """
 import sys, types
 from tipi.cli import main
-from tipi.prediction import journal, predictor
+from tipi.predict import journal, predictor
 
 rows, clock = predictor.Predictor.rows, [0]
 journal.time = types.SimpleNamespace(monotonic=lambda: clock[0])

@@ -4,9 +4,9 @@ import av
 import numpy as np
 import pytest
 
+from tipi.common.errors import TipiError
 from tipi.data.video import count_frames, read_frames
-from tipi.errors import TipiError
-from tipi.prediction.inputs import open_inputs
+from tipi.predict.inputs import open_inputs
 
 FRAMES = np.random.default_rng(0).integers(0, 256, (6, 16, 32, 3), dtype=np.uint8)
 

@@ -11,7 +11,7 @@ import torch
 from typer.testing import CliRunner
 
 from tipi.cli import app
-from tipi.errors import TipiError
+from tipi.common.errors import TipiError
 
 HERE = Path(__file__).parent
 

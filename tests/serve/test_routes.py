@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 
-from tipi.adapter import Adapter
+from tipi.core.adapter import Adapter
 
 
 def metrics(server):

@@ -6,8 +6,8 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from tipi.adapter import Adapter
-from tipi.errors import TipiError
+from tipi.common.errors import TipiError
+from tipi.core.adapter import Adapter
 from tipi.methods import METHODS, Tent, TipiStream
 from tipi.serve.folder import claimed, file_name, stored
 from tipi.serve.streams import Streams

@@ -13,15 +13,15 @@ import numpy as np
 import torch
 
 import tipi
-from tipi import loop
 from tipi.bench import metrics
 from tipi.bench.results import Record
 from tipi.bench.samples import Sample, digest
+from tipi.common.errors import TipiError
 from tipi.data.dataset import Dataset, Indices
 from tipi.data.streams import Order, Phases, Shift, play
-from tipi.errors import TipiError
 from tipi.methods import Method
 from tipi.models import Pretrained, fingerprint, load_model
+from tipi.predict import loop
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Any
 from tipi.bench import local
 from tipi.bench.cell import Cell
 from tipi.bench.local import Failure, Outcome
-from tipi.errors import TipiError
+from tipi.common.errors import TipiError
 
 RETRIES = 2
 """How often a task is started again when its Ray worker or node is lost."""
@@ -16,7 +16,7 @@ RETRIES = 2
 
 def execute(
     cells: Iterable[Cell], workers: int | None, address: str
-) -> Generator[tuple[Cell, Outcome], None, None]:
+) -> Generator[tuple[Cell, Outcome]]:
     """Yield each cell's outcome as it ends. Without `workers`, fill the cluster."""
     if address == "local":  # Ray would start a cluster, with ports open to the network
         raise TipiError("--ray takes the address of a running cluster; or use --workers alone")

@@ -28,7 +28,7 @@ class Failure:
 Outcome = Record | Failure
 
 
-def execute(cells: Iterable[Cell], workers: int) -> Generator[tuple[Cell, Outcome], None, None]:
+def execute(cells: Iterable[Cell], workers: int) -> Generator[tuple[Cell, Outcome]]:
     """Yield each cell's outcome as it ends. Closing the generator stops the cells under way."""
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(PRELOAD)
@@ -56,7 +56,7 @@ def _collect(receiver: Connection, process: BaseProcess) -> Outcome:
     with receiver:
         try:
             outcome: Outcome | None = receiver.recv()
-        except (EOFError, OSError):
+        except EOFError, OSError:
             outcome = None
     process.join()
     hint = " (out of memory?)" if process.exitcode == -signal.SIGKILL else ""

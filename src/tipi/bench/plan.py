@@ -10,15 +10,15 @@ from pathlib import Path
 import torch
 
 import tipi
-from tipi import loop
 from tipi.bench.cell import Cell, Contents, Stream, model_fingerprint
 from tipi.bench.samples import Sample, generated
 from tipi.bench.suite import DataEntry, MethodEntry, Source, Suite
+from tipi.common.errors import TipiError
 from tipi.data.datasets import CORRUPTED
 from tipi.data.streams import Shift, streams
-from tipi.errors import TipiError
 from tipi.methods import Method, configure
 from tipi.models import Pretrained, load_model
+from tipi.predict import loop
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from tipi.bench import figures, tables
 from tipi.bench.plan import Entry
 from tipi.bench.results import Record
 from tipi.bench.summary import sections
-from tipi.files import replacing
+from tipi.common.files import replacing
 
 
 def write_report(

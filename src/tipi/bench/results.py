@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from tipi.errors import TipiError
-from tipi.files import sole_use
+from tipi.common.errors import TipiError
+from tipi.common.files import sole_use
 
 FORMAT = 1
 Record = dict[str, Any]
@@ -36,7 +36,7 @@ class Results:
             if record["format"] > FORMAT:
                 raise TipiError(f"{where} has results format {record['format']}; upgrade tipi")
             self.records[record["id"]] = record
-        except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError):
+        except json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError:
             if line.endswith(b"\n") or not b'{"format"'.startswith(line[:9].rstrip(b"\0")):
                 raise TipiError(
                     f"{where} is not a benchmark record; remove it, or choose another --out"

@@ -8,7 +8,7 @@ from tipi.bench.local import Failure, Outcome
 from tipi.bench.plan import Entry
 from tipi.bench.results import Results
 
-Executor = Callable[[Iterable[Cell]], Generator[tuple[Cell, Outcome], None, None]]
+Executor = Callable[[Iterable[Cell]], Generator[tuple[Cell, Outcome]]]
 
 
 def pending(entries: Iterable[Entry], results: Results) -> list[Entry]:

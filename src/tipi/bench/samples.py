@@ -9,6 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
+from tipi.common.errors import TipiError
+from tipi.common.files import cache_folder, replacing
 from tipi.data import fingerprints
 from tipi.data.arrays import write_npy
 from tipi.data.corruptions.catalogue import REVISION, corrupt_nth
@@ -17,8 +19,6 @@ from tipi.data.datasets import CORRUPTED, open_dataset
 from tipi.data.labels import class_indices
 from tipi.data.official import OFFICIAL
 from tipi.data.streams import Shift
-from tipi.errors import TipiError
-from tipi.files import cache_folder, replacing
 from tipi.models import Preprocessing, Pretrained
 
 

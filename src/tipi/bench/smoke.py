@@ -4,8 +4,8 @@ from importlib.metadata import version
 
 from safetensors.torch import load_file, save_file
 
-from tipi import demo
-from tipi.files import cache_folder, replacing
+from tipi.common.files import cache_folder, replacing
+from tipi.demo import digits
 from tipi.models import Pretrained
 
 
@@ -14,7 +14,7 @@ def model() -> Pretrained:
     path = cache_folder() / f"digits-{version('tipi-tta')}.safetensors"
     if not path.exists():
         with replacing(path) as draft:
-            save_file(demo.trained_model(seed=0).state_dict(), draft)
-    module = demo.untrained_model(seed=0)
+            save_file(digits.trained_model(seed=0).state_dict(), draft)
+    module = digits.untrained_model(seed=0)
     module.load_state_dict(load_file(path))
-    return Pretrained(module, demo.PREPROCESSING)
+    return Pretrained(module, digits.PREPROCESSING)

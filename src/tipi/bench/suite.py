@@ -2,7 +2,7 @@
 
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, Self
 
 from pydantic import (
     AfterValidator,
@@ -15,16 +15,14 @@ from pydantic import (
     model_validator,
 )
 
+from tipi.common.errors import TipiError
 from tipi.data.corruptions import CORRUPTIONS
 from tipi.data.datasets import CORRUPTED
 from tipi.data.official import OFFICIAL
 from tipi.data.streams import NONE, Order, Schedule
-from tipi.errors import TipiError
-
-T = TypeVar("T")
 
 
-def _distinct(values: list[T]) -> list[T]:
+def _distinct[T](values: list[T]) -> list[T]:
     for value in values:
         if values.count(value) > 1:
             raise ValueError(f"{value!r} is listed twice")
@@ -35,7 +33,7 @@ def _beside_suite(path: Path, info: ValidationInfo) -> Path:
     return Path(info.context or "", path.expanduser())
 
 
-Several = Annotated[list[T], Field(min_length=1), AfterValidator(_distinct)]
+type Several[T] = Annotated[list[T], Field(min_length=1), AfterValidator(_distinct)]
 Count = Annotated[int, Field(gt=0)]
 Seed = Annotated[int, Field(ge=0)]
 Index = Annotated[int, Field(ge=0)]

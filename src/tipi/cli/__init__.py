@@ -6,7 +6,7 @@ import warnings
 import typer
 
 from tipi.cli import bench, corrupt, demo, export, predict, serve, train
-from tipi.errors import TipiError
+from tipi.common.errors import TipiError
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 for command in (

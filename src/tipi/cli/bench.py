@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from tipi.cli.options import Download
-from tipi.errors import TipiError
+from tipi.common.errors import TipiError
 
 
 def bench(
@@ -32,7 +32,7 @@ def bench(
     from tipi.bench.report import write_report
     from tipi.bench.results import open_results
     from tipi.bench.suite import load_suite
-    from tipi.devices import usable_device
+    from tipi.common.devices import usable_device
 
     execute: runner.Executor
     if ray:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from tipi.errors import TipiError
+from tipi.common.errors import TipiError
 
 PICTURES = (".png", ".svg", ".pdf")
 
@@ -27,7 +27,7 @@ def demo(
     from rich.console import Console
 
     from tipi.cli import terminal
-    from tipi.demo import compare, draw, table
+    from tipi.demo.digits import compare, draw, table
 
     torch.set_num_threads(1)  # on tensors this small, threads only wait for each other
     with terminal.console.status("Training a small model, then streaming digits through it"):

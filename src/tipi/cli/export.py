@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from tipi.cli.options import Overwrite, Weights
-from tipi.errors import TipiError
+from tipi.common.errors import TipiError
 
 
 def export(
@@ -22,9 +22,11 @@ def export(
     ] = False,
 ) -> None:
     """Write the adapted model as a file that runs without tipi."""
-    from tipi import adapt, exporting, storage
+    from tipi import adapt
     from tipi.cli.terminal import console
-    from tipi.files import check_apart, check_vacant
+    from tipi.common.files import check_apart, check_vacant
+    from tipi.core import storage
+    from tipi.export import formats
     from tipi.models import load_model
 
     if state.is_dir():
@@ -32,7 +34,7 @@ def export(
             f"--state {state} is a folder; name one file, such as a server's "
             f"{state / 'checkpoints' / 'stream-NAME.safetensors'}"
         )
-    exporting.check_format(out)
+    formats.check_format(out)
     check_apart(out, [state, weights, *Path(model).expanduser().glob("*.safetensors")])
     check_vacant(out, overwrite=overwrite)
     saved = storage.read(state).identity
@@ -43,7 +45,7 @@ def export(
     adapter = adapt(pretrained.module, saved.method, **options)
     adapter.load(state)
     adapted = replace(pretrained, module=adapter.export(per_sample=per_sample))
-    exporting.write(adapted, adapter.network.reader, out)
+    formats.write(adapted, adapter.network.reader, out)
     status = adapter.status()
     history = f"{status.updates} updates over {status.samples} samples"
     console.print(f"wrote {out}, adapted by {saved.method} in {history}")

@@ -9,7 +9,7 @@ import typer
 from typer import Argument, Option
 
 from tipi.cli.options import Device, Method, Model, Overwrite, Preset, Weights
-from tipi.errors import TipiError
+from tipi.common.errors import TipiError
 
 
 def predict(
@@ -46,9 +46,9 @@ def predict(
     from rich.progress import MofNCompleteColumn, Progress
 
     from tipi.cli.terminal import console
-    from tipi.files import check_vacant
-    from tipi.prediction.inputs import open_inputs
-    from tipi.prediction.rows import Row, check_destination, write_rows
+    from tipi.common.files import check_vacant
+    from tipi.predict.inputs import open_inputs
+    from tipi.predict.rows import Row, check_destination, write_rows
 
     if batch_size < 1:
         raise TipiError(f"--batch-size is {batch_size}; give 1 or more")
@@ -69,12 +69,12 @@ def predict(
 
     # Importing torch takes seconds, which the mistakes above should not wait for.
     from tipi import methods
-    from tipi.devices import usable_device
+    from tipi.common.devices import usable_device
     from tipi.models import load_model
-    from tipi.prediction.batches import batches
-    from tipi.prediction.feeds import plan
-    from tipi.prediction.journal import Journal, claimed
-    from tipi.prediction.predictor import Predictor
+    from tipi.predict.batches import batches
+    from tipi.predict.feeds import plan
+    from tipi.predict.journal import Journal, claimed
+    from tipi.predict.predictor import Predictor
 
     settings = methods.configure(method or methods.DEFAULT, preset)
     target = usable_device(device)

@@ -9,7 +9,7 @@ from typing import Annotated
 from typer import Option
 
 from tipi.cli.options import Device, Method, Model, Preset, Weights
-from tipi.errors import TipiError
+from tipi.common.errors import TipiError
 
 
 def serve(
@@ -52,7 +52,7 @@ def serve(
     with listen(host, port, token) as listener, claimed(state) as folder:
         # Importing torch takes seconds, which the mistakes above should not wait for.
         from tipi import methods
-        from tipi.devices import usable_device
+        from tipi.common.devices import usable_device
         from tipi.models import load_model
         from tipi.serve.classifier import Classifier
         from tipi.serve.server import Server

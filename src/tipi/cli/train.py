@@ -45,10 +45,10 @@ def train(
 
     from tipi import models
     from tipi.cli.terminal import console
+    from tipi.common.devices import usable_device
     from tipi.data.dataset import read_all
     from tipi.data.datasets import open_dataset
     from tipi.data.official import OFFICIAL
-    from tipi.devices import usable_device
     from tipi.models import folder
     from tipi.models.starting_point import from_scratch, starting_point
     from tipi.models.training import Epoch

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
-from tipi.errors import TipiError
+from tipi.common.errors import TipiError
 
 
 def unpack(archive: Path) -> None:

@@ -13,10 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from tipi.common.errors import TipiError
 from tipi.data.dataset import Pixels
 from tipi.data.images import check_size, to_rgb
 from tipi.data.levels import to_bytes, white_level
-from tipi.errors import TipiError
 
 SUFFIXES = (".npy", ".npz")
 _CHANNELS = (1, 3, 4)

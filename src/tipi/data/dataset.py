@@ -7,8 +7,8 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from tipi.common.errors import TipiError, or_error
 from tipi.data.threads import in_order
-from tipi.errors import TipiError, or_error
 
 Pixels = NDArray[np.uint8]
 Indices = NDArray[np.int64]
@@ -36,7 +36,7 @@ class Dataset:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def named(self) -> "Dataset":
+    def named(self) -> Dataset:
         """The same data, where the numbers that occur serve as names if there are no others."""
         if self.classes:
             return self

@@ -3,11 +3,11 @@
 from pathlib import Path
 from pickle import UnpicklingError
 
+from tipi.common.errors import TipiError
+from tipi.common.files import cache_folder
 from tipi.data.dataset import Dataset
 from tipi.data.labelled import from_array_file, from_folder
 from tipi.data.official import OFFICIAL, Wanted
-from tipi.errors import TipiError
-from tipi.files import cache_folder
 
 CORRUPTED = ("cifar10-c", "cifar100-c", "imagenet-c")
 

@@ -15,8 +15,8 @@ from rich.console import Console
 from rich.filesize import decimal
 from rich.progress import DownloadColumn, Progress
 
+from tipi.common.errors import TipiError
 from tipi.data.archives import unpack
-from tipi.errors import TipiError
 
 ATTEMPTS = 5
 TIMEOUT_SECONDS = 60

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tipi.files import cache_folder, replacing
+from tipi.common.files import cache_folder, replacing
 
 
 def of_arrays(*arrays: NDArray[Any]) -> str:

@@ -9,9 +9,9 @@ from typing import IO
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
+from tipi.common.errors import TipiError
 from tipi.data.dataset import Pixels
 from tipi.data.levels import to_bytes, white_level
-from tipi.errors import TipiError
 
 MAX_PIXELS = 80_000_000
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "JPEG2000")

@@ -6,8 +6,8 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+from tipi.common.errors import TipiError
 from tipi.data.images import SUFFIXES
-from tipi.errors import TipiError
 
 # In order of preference, where a table has several.
 _LABEL_HEADINGS = (

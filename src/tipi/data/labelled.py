@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from tipi.common.errors import TipiError
 from tipi.data import fingerprints
 from tipi.data.arrays import read_arrays
 from tipi.data.dataset import Dataset, Pixels
 from tipi.data.images import list_images, read_image
 from tipi.data.labels import SPLITS, class_indices, default_table, labels_for, plain_label
-from tipi.errors import TipiError
 
 
 @dataclass(frozen=True)

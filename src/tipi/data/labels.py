@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from tipi.common.errors import TipiError
 from tipi.data.images import SUFFIXES
 from tipi.data.label_table import read_label_table
-from tipi.errors import TipiError
 
 SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 

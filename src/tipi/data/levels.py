@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tipi.common.errors import TipiError
 from tipi.data.dataset import Pixels
-from tipi.errors import TipiError
 
 _ROUNDING = 0.01
 _DARKEST_WHITE = 32  # Below this, overshoot of [0, 1] is likelier than a file of black images.
@@ -21,7 +21,7 @@ def white_level(values: NDArray[Any]) -> int:
     low = high = 0.0
     # A buffered iterator keeps memory bounded however large the mapped file is.
     for chunk in np.nditer(values, ["external_loop", "buffered"], buffersize=1 << 20):
-        finite = np.asarray(chunk)[np.isfinite(chunk)]
+        finite = (part := np.asarray(chunk))[np.isfinite(part)]
         low, high = min(low, float(finite.min(initial=0))), max(high, float(finite.max(initial=0)))
     if low >= -_ROUNDING:
         if high <= 1 + _ROUNDING:

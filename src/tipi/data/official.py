@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torchvision.datasets import CIFAR10, CIFAR100, MNIST, SVHN, USPS
 
+from tipi.common.errors import TipiError
 from tipi.data.corruptions import CORRUPTIONS, SEVERITIES
 from tipi.data.dataset import Dataset
 from tipi.data.download import provide
 from tipi.data.labelled import from_arrays, from_folder
 from tipi.data.published import FILES
-from tipi.errors import TipiError
 
 # The last four are reserved for tuning. ImageNet-C has one archive for each family.
 _FAMILIES = {

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+from tipi.common.errors import TipiError
 from tipi.data.dataset import Pixels
 from tipi.data.images import check_size
-from tipi.errors import TipiError
 
 if TYPE_CHECKING:
     from av import Packet
@@ -43,7 +43,7 @@ def read_frames(path: Path) -> Iterator[Pixels]:
                 yield np.ascontiguousarray(np.rot90(pixels, round(frame.rotation / 90)), np.uint8)
 
 
-def _packets(stream: "VideoStream") -> Iterator["Packet[Any]"]:
+def _packets(stream: VideoStream) -> Iterator[Packet[Any]]:
     """Most containers end without complaint where a copy was cut short, so time is checked."""
     container = cast("InputContainer", stream.container)
     declared = (container.duration or 0) / _MICROSECONDS
@@ -61,7 +61,7 @@ def _packets(stream: "VideoStream") -> Iterator["Packet[Any]"]:
 
 
 @contextmanager
-def _open(path: Path) -> Iterator["VideoStream"]:
+def _open(path: Path) -> Iterator[VideoStream]:
     try:
         import av
     except ImportError as error:

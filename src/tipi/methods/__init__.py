@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from tipi.errors import TipiError
+from tipi.common.errors import TipiError
 from tipi.methods.baselines import Bn, Source, Tent
 from tipi.methods.deyo import Deyo
 from tipi.methods.eata import Eata, TipiEata

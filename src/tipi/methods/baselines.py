@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from torch import nn
 
-from tipi.errors import TipiError
+from tipi.common.errors import TipiError
 from tipi.methods.losses import entropy
 from tipi.methods.method import Learner, Method, Need, Presets, on_small_images
 from tipi.methods.step import Memory, Step

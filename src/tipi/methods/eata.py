@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from tipi.errors import TipiError
+from tipi.common.errors import TipiError
 from tipi.methods.baselines import Tent
 from tipi.methods.losses import entropy, most_entropy
 from tipi.methods.method import Learner, Need, Presets

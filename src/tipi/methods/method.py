@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal, get_args
 import torch
 from torch import Tensor, nn
 
-from tipi.errors import TipiError
+from tipi.common.errors import TipiError
 from tipi.methods.optimizers import Optimizer, direction
 from tipi.methods.settings import check_settings
 from tipi.methods.step import Memory, Step

@@ -7,7 +7,7 @@ from numbers import Integral, Real
 from types import UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
-from tipi.errors import TipiError
+from tipi.common.errors import TipiError
 
 
 def check_settings(settings: Any) -> None:

@@ -10,7 +10,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from tipi.errors import TipiError
+from tipi.common.errors import TipiError
 from tipi.network.call import Call
 from tipi.network.network import Network
 from tipi.network.outputs import Prediction

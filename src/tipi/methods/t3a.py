@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from tipi.errors import TipiError
+from tipi.common.errors import TipiError
 from tipi.methods.losses import entropy
 from tipi.methods.method import Method, Need
 from tipi.methods.step import Memory, Step

@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from tipi.errors import TipiError
+from tipi.common.errors import TipiError
 from tipi.models.pretrained import Pretrained
 from tipi.models.weights import fingerprint, load_weights, read_weights
 

@@ -14,8 +14,8 @@ from typing import Any
 import safetensors.torch
 import torch
 
-from tipi.errors import TipiError
-from tipi.files import replacing
+from tipi.common.errors import TipiError
+from tipi.common.files import replacing
 from tipi.models import builtin
 from tipi.models.preprocessing import Preprocessing
 from tipi.models.pretrained import Pretrained

@@ -11,7 +11,7 @@ from timm.data.imagenet_info import ImageNetInfo, infer_imagenet_subset
 from timm.models._hub import save_for_hf
 from torch import nn
 
-from tipi.errors import TipiError
+from tipi.common.errors import TipiError
 from tipi.models.preprocessing import Preprocessing
 from tipi.models.pretrained import Pretrained
 from tipi.models.weights import count_classes, load_weights, read_weights

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from PIL import Image
 
+from tipi.common.errors import TipiError
 from tipi.data.dataset import Pixels
-from tipi.errors import TipiError
 from tipi.models.from_timm import imagenet_classes
 from tipi.models.preprocessing import Preprocessing
 from tipi.models.pretrained import Pretrained

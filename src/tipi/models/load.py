@@ -4,7 +4,7 @@ import difflib
 import re
 from pathlib import Path
 
-from tipi.errors import TipiError
+from tipi.common.errors import TipiError
 from tipi.models import builtin, factory, folder
 from tipi.models.pretrained import Pretrained
 

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from PIL import Image, ImageOps
 
+from tipi.common.errors import TipiError
 from tipi.data.dataset import Pixels
-from tipi.errors import TipiError
 
 LUMA = (0.299, 0.587, 0.114)  # ITU-R BT.601, as in Pillow's conversion to grey
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from torch import nn
 
-from tipi.errors import TipiError
+from tipi.common.errors import TipiError
 from tipi.models.preprocessing import Preprocessing
 
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from tipi.common.errors import TipiError
 from tipi.data.dataset import Dataset
 from tipi.data.labels import class_indices
-from tipi.errors import TipiError
 from tipi.models import builtin, factory, folder
 from tipi.models.load import find
 from tipi.models.pretrained import Pretrained

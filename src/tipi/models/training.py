@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from tipi.common.errors import TipiError
 from tipi.data.dataset import Dataset, Indices, Pixels
 from tipi.data.threads import in_order
-from tipi.errors import TipiError
 from tipi.models.preprocessing import Preprocessing
 
 WEIGHT_DECAY = 0.05

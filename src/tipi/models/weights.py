@@ -10,7 +10,7 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from tipi.errors import TipiError
+from tipi.common.errors import TipiError
 
 State = dict[str, torch.Tensor]
 

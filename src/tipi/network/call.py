@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from torch import Tensor
 
-from tipi.errors import TipiError
+from tipi.common.errors import TipiError
 from tipi.network.trees import map_rows, map_tensors, tensors_in
 
 

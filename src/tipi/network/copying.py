@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from tipi.errors import TipiError
+from tipi.common.errors import TipiError
 from tipi.network.layers import has_statistics
 from tipi.network.precision import widened
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.modules.conv import _ConvNd
 
-from tipi.errors import TipiError
+from tipi.common.errors import TipiError
 
 # Libraries write norm layers with no common base class (FrozenBatchNorm2d, LlamaRMSNorm,
 # timm's RmsNorm), but they all say so in the name.

@@ -9,7 +9,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from tipi.errors import TipiError
+from tipi.common.errors import TipiError
 from tipi.network.call import Call
 from tipi.network.copying import adaptable_copy, loose_copies
 from tipi.network.layers import choose_parameters, find_head, has_statistics, lacks_statistics

@@ -7,7 +7,7 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from tipi.errors import TipiError
+from tipi.common.errors import TipiError
 
 PerChannel = float | Sequence[float] | Tensor
 

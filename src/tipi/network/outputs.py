@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from tipi.errors import TipiError
+from tipi.common.errors import TipiError
 from tipi.network.precision import widened
 from tipi.network.trees import map_tensors, tensors_in
 
@@ -123,7 +123,7 @@ class Prediction:
             node = node.next_functions[0][0]
         return node is not None and node.name().startswith("Sigmoid")
 
-    def with_scores(self, scores: Tensor) -> "Prediction":
+    def with_scores(self, scores: Tensor) -> Prediction:
         if not any(tensor is self._picked for tensor in tensors_in(self.output)):
             raise TipiError(
                 "this method rewrites the logits, so output= must pick a whole tensor of the "

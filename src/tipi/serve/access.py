@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
 
-from tipi.errors import TipiError
+from tipi.common.errors import TipiError
 from tipi.serve.limits import Refusal
 
 TOKEN = "TIPI_TOKEN"

@@ -10,7 +10,7 @@ from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 
-from tipi.errors import TipiError
+from tipi.common.errors import TipiError
 from tipi.serve.access import check_caller
 from tipi.serve.classifier import Classifier
 from tipi.serve.intake import Intake

@@ -7,13 +7,13 @@ import torch
 from PIL import UnidentifiedImageError
 from torch import Tensor
 
-from tipi import loop
+from tipi.common.errors import TipiError
 from tipi.data.dataset import Pixels
 from tipi.data.images import decode_image
-from tipi.errors import TipiError
 from tipi.methods import Method
 from tipi.models import Pretrained
 from tipi.network.outputs import Prediction
+from tipi.predict import loop
 from tipi.serve.limits import Refusal
 
 TOP = 5

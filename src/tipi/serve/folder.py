@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import unquote
 
-from tipi.errors import TipiError
-from tipi.files import clear_drafts, sole_use
+from tipi.common.errors import TipiError
+from tipi.common.files import clear_drafts, sole_use
 
 MAX_NAME_BYTES = 64
 _NAME = re.compile(r"\w[\w .:@-]*")

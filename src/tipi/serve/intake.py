@@ -5,14 +5,12 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any
 
 from starlette.requests import ClientDisconnect, Request
 
-from tipi.errors import TipiError
+from tipi.common.errors import TipiError
 from tipi.serve.limits import UPLOAD_SECONDS, Limits, Refusal
-
-T = TypeVar("T")
 
 
 class Intake:
@@ -51,10 +49,10 @@ class Intake:
             raise TipiError("the body was cut short; send it again") from error
         return b"".join(chunks)
 
-    async def decode(self, work: Callable[[], T]) -> T:
+    async def decode[T](self, work: Callable[[], T]) -> T:
         return await asyncio.wrap_future(self._decoders.submit(work))
 
-    async def in_turn(self, work: Callable[[], T]) -> T:
+    async def in_turn[T](self, work: Callable[[], T]) -> T:
         future: Future[T] = Future()
         self._turns.put((work, future))
         return await asyncio.wrap_future(future)

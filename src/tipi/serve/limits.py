@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tipi.errors import TipiError
+from tipi.common.errors import TipiError
 
 UPLOAD_SECONDS = 60
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic_core import to_json
 
-from tipi.errors import TipiError
+from tipi.common.errors import TipiError
 from tipi.serve.limits import Refusal
 
 EXTENSIONS = ("binary_tensor_data", "sequence", "sequence(string_id)")

@@ -11,11 +11,11 @@ from typing import Any
 
 from torch import Tensor
 
-from tipi.adapter import Adapter
-from tipi.errors import TipiError
+from tipi.common.errors import TipiError
+from tipi.core.adapter import Adapter
+from tipi.core.status import Status
 from tipi.serve.folder import file_name, stored
 from tipi.serve.limits import Refusal
-from tipi.status import Status
 
 log = logging.getLogger(__name__)
 

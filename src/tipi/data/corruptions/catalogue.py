@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.random import Generator
 
+from tipi.common.errors import TipiError
 from tipi.data.corruptions import blur, digital, noise, weather
 from tipi.data.corruptions.level import SEVERITIES, Level
 from tipi.data.dataset import Images, Pixels
-from tipi.errors import TipiError
 
 _FUNCTIONS = {
     function.__name__: function

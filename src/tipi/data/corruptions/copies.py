@@ -9,22 +9,20 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import product
 from pathlib import Path
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
+from tipi.common.errors import TipiError, or_error
+from tipi.common.files import replacing
 from tipi.data import arrays
 from tipi.data.corruptions.catalogue import check, corrupt_nth
 from tipi.data.dataset import Pixels
 from tipi.data.images import COPY_MARK, check_size, list_images, read_image
 from tipi.data.labels import default_table, labels_for
 from tipi.data.threads import in_order
-from tipi.errors import TipiError, or_error
-from tipi.files import replacing
-
-T = TypeVar("T")
 
 
 class Variant(NamedTuple):
@@ -33,7 +31,7 @@ class Variant(NamedTuple):
 
 
 class Track(Protocol):
-    def __call__(self, steps: Iterable[T], /, *, total: int) -> Iterable[T]: ...
+    def __call__[T](self, steps: Iterable[T], /, *, total: int) -> Iterable[T]: ...
 
 
 class Outcome(NamedTuple):

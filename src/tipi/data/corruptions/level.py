@@ -2,9 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeVar
-
-T = TypeVar("T")
 
 SEVERITIES = (1, 2, 3, 4, 5)
 LARGE_FROM = 85  # the geometric mean of 32 and 224
@@ -20,5 +17,5 @@ class Level:
     def large(self) -> bool:
         return self.side >= LARGE_FROM
 
-    def pick(self, *, cifar: Sequence[T], imagenet: Sequence[T]) -> T:
+    def pick[T](self, *, cifar: Sequence[T], imagenet: Sequence[T]) -> T:
         return (imagenet if self.large else cifar)[self.severity - 1]

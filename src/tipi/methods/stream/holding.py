@@ -41,7 +41,7 @@ class Samples:
         rebuilt = like.map_rows(lambda t: t if t is like.x else next(inputs))
         return replace(rebuilt, x=self.inputs[0])
 
-    def after(self, earlier: "Samples | None") -> Self:
+    def after(self, earlier: Samples | None) -> Self:
         """Both sets in one. Earlier samples are dropped if they cannot share a batch with these."""
         if earlier is None or len(earlier.inputs) != len(self.inputs):
             return self

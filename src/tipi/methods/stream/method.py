@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import torch
 
-from tipi.errors import TipiError
+from tipi.common.errors import TipiError
 from tipi.methods.method import Method
 from tipi.methods.step import Memory, Step
 from tipi.methods.stream import accidents, classes, fallback, holding, learning, survey

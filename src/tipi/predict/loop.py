@@ -3,20 +3,17 @@
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from tipi.adapter import Adapter
-from tipi.entry import adapt
-from tipi.errors import TipiError
+from tipi.common.errors import TipiError
+from tipi.core.adapter import Adapter
+from tipi.core.entry import adapt
 from tipi.methods import Method
 from tipi.models import Pretrained
 from tipi.network.outputs import Prediction
-
-Tag = TypeVar("Tag")
 
 
 @dataclass(frozen=True)
@@ -55,7 +52,9 @@ def probabilities(adapter: Adapter, x: Tensor) -> Tensor:
     return prediction.probabilities.float().cpu()
 
 
-def run(adapter: Adapter, batches: Iterable[tuple[Tensor, Tag]]) -> Iterator[tuple[Answer, Tag]]:
+def run[Tag](
+    adapter: Adapter, batches: Iterable[tuple[Tensor, Tag]]
+) -> Iterator[tuple[Answer, Tag]]:
     """Answer each batch in turn. Its tag, which may hold labels, never reaches the adapter."""
     for x, tag in batches:
         start = time.perf_counter()

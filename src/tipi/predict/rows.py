@@ -8,8 +8,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from tipi.errors import TipiError
-from tipi.files import check_apart
+from tipi.common.errors import TipiError
+from tipi.common.files import check_apart
 
 
 class Row(NamedTuple):

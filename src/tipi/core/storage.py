@@ -14,12 +14,12 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from tipi.errors import TipiError
-from tipi.files import replacing
+from tipi.common.errors import TipiError
+from tipi.common.files import replacing
+from tipi.core.status import Status
 from tipi.methods.method import Method
 from tipi.methods.step import HELD, Memory
 from tipi.network.network import Network
-from tipi.status import Status
 
 FORMAT = "tipi-state"
 VERSION = 1

@@ -6,9 +6,9 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from tipi.adapter import Adapter, own_autograd
-from tipi.background import BackgroundAdapter
-from tipi.errors import TipiError
+from tipi.common.errors import TipiError
+from tipi.core.adapter import Adapter, own_autograd
+from tipi.core.background import BackgroundAdapter
 from tipi.methods import DEFAULT, Method, configure
 from tipi.network.network import Network
 from tipi.network.normalization import PerChannel

@@ -16,8 +16,8 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from tipi.errors import TipiError
-from tipi.files import replacing
+from tipi.common.errors import TipiError
+from tipi.common.files import replacing
 from tipi.models import Pretrained
 from tipi.network.outputs import Reader
 
@@ -81,7 +81,7 @@ def _write_graph(model: Pretrained, reader: Reader, about: str, path: Path) -> N
             run = _GRAPHS[path.suffix.lower()](program, about, path)
             with torch.no_grad():
                 pairs = [(run(part), module(part)) for part in (x[:1], x)]
-    except (OSError, TipiError):
+    except OSError, TipiError:
         raise
     except Exception as error:  # the tracer, the converter and the runtime each have their own
         cause = str(error).strip().partition("\n")[0][:300]

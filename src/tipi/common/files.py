@@ -9,7 +9,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from tipi.errors import TipiError
+from tipi.common.errors import TipiError
 
 _DRAFT = ".partial-"
 

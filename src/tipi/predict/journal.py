@@ -14,11 +14,11 @@ from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
-from tipi import storage
-from tipi.adapter import Adapter
-from tipi.errors import TipiError
-from tipi.files import check_vacant, sole_use
-from tipi.prediction.rows import FORMATS, Row
+from tipi.common.errors import TipiError
+from tipi.common.files import check_vacant, sole_use
+from tipi.core import storage
+from tipi.core.adapter import Adapter
+from tipi.predict.rows import FORMATS, Row
 
 SECONDS_BETWEEN_SAVES = 10.0
 
@@ -106,7 +106,7 @@ class Journal:
                         names[os.path.abspath(name)] += 1  # noqa: PTH100
                         self._count(data)
                         intact |= self._length == length and self._hash.hexdigest() == digest
-                except (ValueError, TypeError, csv.Error):
+                except ValueError, TypeError, csv.Error:
                     intact = False
             else:
                 intact &= self._out.stat().st_size < len(header)

@@ -12,9 +12,9 @@ from typing import Any, Self
 
 from torch import Tensor
 
-from tipi.adapter import Adapter
+from tipi.core.adapter import Adapter
+from tipi.core.storage import File, State
 from tipi.network.call import Call
-from tipi.storage import File, State
 
 _BACKLOG = 16  # samples that may wait, or one batch if that is larger
 

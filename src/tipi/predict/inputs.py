@@ -9,11 +9,11 @@ from typing import NoReturn
 
 import numpy as np
 
+from tipi.common.errors import TipiError
 from tipi.data import arrays, video
 from tipi.data.dataset import Pixels
 from tipi.data.images import COPY_MARK, list_images, read_image
 from tipi.data.labels import default_table, labels_for
-from tipi.errors import TipiError
 
 Read = tuple[int, Callable[[], Pixels]]
 """An image's place in its source, and what gives its pixels or raises why there are none."""

@@ -3,19 +3,17 @@
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, islice
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
 
+from tipi.common.errors import TipiError, or_error
 from tipi.data.dataset import Pixels
 from tipi.data.threads import in_order
-from tipi.errors import TipiError, or_error
 from tipi.models import Preprocessing
-from tipi.prediction.feeds import Feed
-from tipi.prediction.inputs import Read
-
-T = TypeVar("T")
+from tipi.predict.feeds import Feed
+from tipi.predict.inputs import Read
 
 
 class Tag(NamedTuple):
@@ -58,7 +56,7 @@ def batches(
         yield preprocessing.tensor(np.stack(pixels)), tags
 
 
-def _one_ahead(take: Callable[[], list[T]]) -> Iterator[list[T]]:
+def _one_ahead[T](take: Callable[[], list[T]]) -> Iterator[list[T]]:
     with ThreadPoolExecutor(1) as pool:
         coming = pool.submit(take)
         while batch := coming.result():

@@ -2,7 +2,7 @@
 
 import torch
 
-from tipi.errors import TipiError
+from tipi.common.errors import TipiError
 
 
 def usable_device(name: str | None) -> torch.device:

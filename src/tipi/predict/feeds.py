@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tipi.common.errors import TipiError
 from tipi.data.labels import class_indices
-from tipi.errors import TipiError
-from tipi.prediction.inputs import Labels, Source
+from tipi.predict.inputs import Labels, Source
 
 
 class Feed(NamedTuple):

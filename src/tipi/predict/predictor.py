@@ -6,11 +6,11 @@ from functools import cached_property
 import torch
 
 import tipi
-from tipi import loop
 from tipi.methods import Method
 from tipi.models import Pretrained
-from tipi.prediction.batches import Tag
-from tipi.prediction.rows import Row
+from tipi.predict import loop
+from tipi.predict.batches import Tag
+from tipi.predict.rows import Row
 
 
 class Predictor:

@@ -11,8 +11,10 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from tipi import storage
-from tipi.errors import TipiError
+from tipi.common.errors import TipiError
+from tipi.core import storage
+from tipi.core.status import Status
+from tipi.core.storage import File, Fingerprint, Identity, Record, State
 from tipi.methods import Method, Step
 from tipi.methods.step import HELD, Memory
 from tipi.network.call import Call
@@ -22,8 +24,6 @@ from tipi.network.precision import at_least_float32, bfloat16_pays
 from tipi.network.rows import answer_rows, answerable_rows, finite_rows
 from tipi.network.statistics import drift
 from tipi.network.trees import map_tensors, tensors_in
-from tipi.status import Status
-from tipi.storage import File, Fingerprint, Identity, Record, State
 
 
 class Adapter(nn.Module):

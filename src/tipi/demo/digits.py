@@ -11,15 +11,15 @@ from rich.table import Table
 from torch import nn
 
 import tipi
-from tipi import loop
+from tipi.common.files import replacing
 from tipi.data.corruptions import corrupt
 from tipi.data.dataset import Pixels
 from tipi.data.datasets import open_dataset
-from tipi.files import replacing
 from tipi.methods import DEFAULT
 from tipi.models.preprocessing import Preprocessing
 from tipi.models.resnets import resnet
 from tipi.models.training import Training, train
+from tipi.predict import loop
 
 METHODS = {"source": "Unadapted", "tent": "TENT", DEFAULT: f"Ours ({DEFAULT})"}
 # The unadapted line is dashed and on top, so that it shows where another runs along it.
@@ -73,7 +73,7 @@ def drifting_stream(seed: int) -> tuple[Pixels, NDArray[np.int64]]:
     images = [
         digits.images[row] if name == "clean" else corrupt(digits.images[row], name, SEVERITY, rng)
         for name, stretch in zip(STRETCHES, rows, strict=True)
-        for row in stretch
+        for row in stretch.tolist()
     ]
     return np.stack(images), digits.labels[rows.ravel()]
 

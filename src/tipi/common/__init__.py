@@ -1,0 +1,1 @@
+"""What every layer may use: the error type, safe writing of files, and devices."""

@@ -1,0 +1,1 @@
+"""What `tipi demo` does."""

@@ -1,0 +1,1 @@
+"""What `tipi export` does: an adapted model as a file that runs without this library."""
