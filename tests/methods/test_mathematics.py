@@ -5,17 +5,17 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import jensenshannon
+from tipi.methods.losses import divergence, entropy
+from tipi.methods.optimizers import direction
+from tipi.network.normalization import Normalization
+from tipi.network.outputs import Prediction, Reader
 from torch import nn
 from torch.distributions import Bernoulli, Categorical, Normal, kl_divergence
 from zoo import convnet, eager, images, play, stream
 
 import tipi
 from tipi.methods.augmentations import augment, shuffle_tiles
-from tipi.methods.losses import divergence, entropy
-from tipi.methods.optimizers import direction
 from tipi.methods.transformations import Ball, Finite, Search
-from tipi.network.normalization import Normalization
-from tipi.network.outputs import Prediction, Reader
 
 
 def random(*shape, seed=0):

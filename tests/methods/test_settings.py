@@ -8,8 +8,8 @@ import torch
 from zoo import Wrapped, convnet, eager, images, play
 
 import tipi
+from tipi.core.layers import choose_parameters
 from tipi.methods import METHODS, PRESETS, Learner, Tent, Tipi, TransformationSet, configure
-from tipi.network.layers import choose_parameters
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -5,14 +5,14 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.datasets import load_digits
+from tipi.network.blending import Blending
+from tipi.network.call import Call
 from torch import nn
 from zoo import Wrapped, changed, convnet, eager, images, play, weights
 
 import tipi
 from tipi.demo import digits as demo
 from tipi.methods.stream import learning
-from tipi.network.blending import Blending
-from tipi.network.call import Call
 
 _digits = load_digits()
 _order = torch.randperm(len(_digits.images), generator=torch.Generator().manual_seed(0))

@@ -22,10 +22,9 @@ def export(
     ] = False,
 ) -> None:
     """Write the adapted model as a file that runs without tipi."""
-    from tipi import adapt
+    from tipi import Adapter, adapt
     from tipi.cli.terminal import console
     from tipi.common.files import check_apart, check_vacant
-    from tipi.core import storage
     from tipi.export import formats
     from tipi.models import load_model
 
@@ -37,15 +36,15 @@ def export(
     formats.check_format(out)
     check_apart(out, [state, weights, *Path(model).expanduser().glob("*.safetensors")])
     check_vacant(out, overwrite=overwrite)
-    saved = storage.read(state).identity
+    saved = Adapter.header(state)
 
     pretrained = load_model(model, weights)
     # Loading takes whichever weights were learned. The usual choice would need a norm layer.
-    options: dict[str, Any] = {"parameters": "features"} if saved.learning else {}
-    adapter = adapt(pretrained.module, saved.method, **options)
+    options: dict[str, Any] = {"parameters": "features"} if saved["learning"] else {}
+    adapter = adapt(pretrained.module, saved["method"], **options)
     adapter.load(state)
     adapted = replace(pretrained, module=adapter.export(per_sample=per_sample))
-    formats.write(adapted, adapter.network.reader, out)
+    formats.write(adapted, adapter.scores, out)
     status = adapter.status()
     history = f"{status.updates} updates over {status.samples} samples"
-    console.print(f"wrote {out}, adapted by {saved.method} in {history}")
+    console.print(f"wrote {out}, adapted by {adapter.method.name} in {history}")

@@ -1,1 +1,1 @@
-"""What every layer may use: the error type, safe writing of files, and devices."""
+"""What every layer may use: errors, files, devices, registries, and containers of tensors."""

@@ -1,10 +1,10 @@
-"""The one stateful wrapper: input checks, the lock, rollback, status and saving."""
+"""The one stateful wrapper: it admits a call, takes turns, counts, and owns rollback."""
 
 import copy
-import threading
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, Self
 
@@ -12,27 +12,32 @@ import torch
 from torch import Tensor, nn
 
 from tipi.common.errors import TipiError
+from tipi.common.precision import at_least_float32, bfloat16_pays
+from tipi.common.trees import map_tensors, tensors_in
 from tipi.core import storage
+from tipi.core.cloning import Memo, clone
+from tipi.core.copying import example
+from tipi.core.failures import model_failures
+from tipi.core.inputs import ModelInputs
+from tipi.core.locking import LockedModule
+from tipi.core.model_state import Savepoint
+from tipi.core.network import Network
+from tipi.core.probe import Probe
+from tipi.core.state import AdapterState, Counts, leaves, without_inputs
+from tipi.core.statistics import RUNNING, drift
 from tipi.core.status import Status
-from tipi.core.storage import File, Fingerprint, Identity, Record, State
+from tipi.core.storage import File, Fingerprint
 from tipi.methods import Method, Step
-from tipi.methods.step import HELD, Memory
-from tipi.network.call import Call
-from tipi.network.copying import loose_copies
-from tipi.network.network import Network
-from tipi.network.precision import at_least_float32, bfloat16_pays
-from tipi.network.rows import answer_rows, answerable_rows, finite_rows
-from tipi.network.statistics import drift
-from tipi.network.trees import map_tensors, tensors_in
 
 
-class Adapter(nn.Module):
+class Adapter(LockedModule):
     """A model that learns from its own inputs. Made by `tipi.adapt`."""
 
     def __init__(
         self,
         network: Network,
         method: Method,
+        probe: Probe,
         *,
         seed: int,
         source_data: Iterable[Any] | None,
@@ -40,74 +45,76 @@ class Adapter(nn.Module):
     ) -> None:
         super().__init__()
         self.network, self.method, self.seed = network, method, int(seed)
-        self._bfloat16 = bfloat16
-        self._lock = threading.RLock()
-        self._status = Status()
-        self._memory: Memory = {}
-        self._origin = self._snapshot()
-        source = None if source_data is None else map(self._source_step, _inputs(source_data))
-        self._origin = replace(self._origin, memory=method.start(network, source))
+        self._probe, self._bfloat16, self._fingerprint = probe, bfloat16, Fingerprint()
+        self._state = self._origin = AdapterState(model=network.state.snapshot())
+        source = None if source_data is None else map(self._source_step, _batches(source_data))
+        self._origin = replace(self._origin, method=method.start(network, source))
         self._restore(self._origin)  # passes over source data count as batches in BatchNorm
-        self._fingerprint = Fingerprint()
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """Predict and learn. Takes and returns what the model does."""
-        return self._answer(Call.of(args, kwargs), self._learn)
+        with self._turn():
+            return self._respond(self._admit(args, kwargs), self._learn)
 
     def predict(self, *args: Any, **kwargs: Any) -> Any:
         """Predict only. No state changes."""
         with self._caught_up():
-            call = self.network.admit(Call.of(args, kwargs))
-            return answer_rows(self.network, call, finite_rows(call.x), self._predict)
+            inputs = self._admit(args, kwargs)
+            return self._answer_rows(inputs, inputs.finite_rows(), self._predict)
+
+    def scores(self, output: Any) -> Tensor:
+        """The logits in an output of this adapter, of shape (B, C, ...), in float32 or wider."""
+        return self._probe.latest.prediction(output).scores
+
+    def probabilities(self, output: Any) -> Tensor:
+        """Each class's probability in an output of this adapter, as its task defines it."""
+        prediction = self._probe.latest.prediction(output)
+        return prediction.task.label_probabilities(prediction)
 
     def status(self) -> Status:
         with self._caught_up():
-            moved = drift(self._origin.tensors, self.network.statistics())
-            follows = self.method.statistics.momentum > 0
-            status = replace(copy.deepcopy(self._status), drift=moved if follows else None)
-            return replace(status, **self.method.report(self._memory))
+            state, moved = self._state, drift(self._origin.model, self.network.state.statistics())
+            report = {"drift": moved if self.method.statistics.momentum else None}
+            report |= vars(state.counts) | self.method.report(state.method)
+            status = Status(**report | {"skipped": dict(state.counts.skipped)})  # type: ignore[arg-type]
+            reasons = filter(None, (status.reason, self._probe.latest.no_gradient, state.failure))
+            return replace(status, reason="; ".join(reasons) or None)
 
     def reset(self) -> None:
         """Forget the stream, and become equal to a fresh adapter."""
         with self._turn():
-            self._restore(self._origin)
+            self._start_over(self._origin)
 
     def fork(self) -> Self:
         """Return an adapter that goes on alone from this state, over the same frozen weights."""
         with self._caught_up():
-            shared = loose_copies(self)
-            shared |= {id(part): part for part in (self._origin, self.method, self._fingerprint)}
-            for weight in self.network.frozen():
-                # A new parameter over the same storage, so that `.to()` moves one adapter only.
-                shared[id(weight)] = nn.Parameter(weight.detach(), requires_grad=False)
-            return copy.deepcopy(self, shared)
+            shared = {id(part): part for part in (self._origin, self.method, self._fingerprint)}
+            return copy.deepcopy(self, shared | self.network.state.sharing_frozen())
 
-    def save(self, path: File, *, exact: bool = False) -> None:
-        """Write what adapting has changed, whole or not at all.
+    def save(self, path: File, *, exact: bool = False, notes: Any = None) -> None:
+        """Write what adapting has changed, whole or not at all, with any `notes` as JSON.
 
         The file holds no input data, unless `exact` adds what the method has buffered.
         """
-        storage.write(path, self.record(exact=exact))
-
-    def record(self, *, exact: bool = False) -> Record:
-        """What `save` writes."""
         with self._caught_up():
-            return storage.record(self._snapshot(), self._origin, self._identity(), exact=exact)
+            changes = storage.changes(self._snapshot(), self._origin, inputs=exact)
+            identity, status = self._identity(), self.status()
+        storage.write(path, changes, identity, status, notes)
 
     def load(self, path: File) -> None:
         """Go on from a state of the same model and method, with this adapter's own settings."""
         with self._turn():
-            saved, identity = storage.read(path), self._identity()
-            storage.check(saved, identity, path)
+            changes = storage.read(path, self._identity(), self.method, self._origin)
             # Other settings, or another release, may have adapted what is frozen here.
-            thawed = self.network.keep(saved.changes.tensors)
-            self._origin = replace(self._origin, tensors=self._origin.tensors | thawed)
-            before = self._snapshot()
-            try:
-                self._restore(storage.resumed(saved, self._origin, identity, self.network.example))
-            except BaseException:
-                self._restore(before)
-                raise
+            thawed = self.network.state.include(changes.model_names)
+            self._origin = replace(self._origin, model=self._origin.model | thawed)
+            with self._transaction():
+                self._start_over(changes.applied_to(self._origin, example(self.network)))
+
+    @staticmethod
+    def header(path: File) -> dict[str, Any]:
+        """What a saved state says of itself: its `method`, `status`, `notes` and so on."""
+        return storage.read_file(path)[0]
 
     def export(self, *, per_sample: bool = False) -> nn.Module:
         """Return a copy of the model, of its own class, that answers as `predict` does.
@@ -122,126 +129,204 @@ class Adapter(nn.Module):
                     "be written as weights; pass per_sample=True (--per-sample) for the model "
                     "that answers its lone samples"
                 )
-            return self.network.plain(lambda model: self.method.export(model, self._memory))
+            return self.network.plain(lambda model: self.method.export(model, self._state.method))
 
-    def _identity(self) -> Identity:
-        return self._fingerprint.identify(self.network, self.method, self._origin)
+    # What a transformers pipeline asks of its model.
 
-    def _answer(self, call: Call, respond: Callable[[Call, State], Any]) -> Any:
-        """Let `respond` answer the finite rows, and count them all. An error undoes it."""
-        with self._turn(), self.network.journal() as tensors:
-            call = self.network.admit(call)
-            before = State(tensors, self._memory, self._status)
-            try:
-                good = finite_rows(call.x)
-                output = answer_rows(self.network, call, good, lambda c: respond(c, before))
-                self._count(samples=len(call), skipped={"non-finite input": int((~good).sum())})
-            except BaseException:
-                self._restore(before)
-                raise
+    @property
+    def device(self) -> torch.device:
+        return example(self.network).device
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.network.dtype
+
+    @property
+    def config(self) -> Any:
+        return self.network.model.config
+
+    # One call.
+
+    def _admit(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ModelInputs:
+        """Copy a call's tensors out of the caller's reach, and find the batch in them."""
+        return self._probe.inputs(self.network, self.network.admit((args, kwargs)))
+
+    def _respond(self, inputs: ModelInputs, respond: Callable[[ModelInputs], Any]) -> Any:
+        """Let `respond` answer the finite rows, and count them all."""
+        with self._transaction():
+            finite = inputs.finite_rows()
+            output = self._answer_rows(inputs, finite, respond)
+            self._count(samples=len(inputs), skipped={"non-finite input": int((~finite).sum())})
             return output
 
-    def _predict(self, call: Call) -> Any:
-        with self.network.untouched():
-            return self.method.predict(self._step(call, learning=False)).output
+    def _answer_rows(
+        self, inputs: ModelInputs, good: Tensor, respond: Callable[[ModelInputs], Any]
+    ) -> Any:
+        """Let `respond` answer the good rows, and fill the others with NaN."""
+        if not good.any():  # a pass that leaves no trace shows the output's form
+            with self.network.state.untouched():
+                output = self.network(blank := inputs.finite(), RUNNING).output
+            output = inputs.layout.spread(output, len(blank), good)
+        elif good.all():
+            output = respond(inputs)
+        else:
+            output = inputs.layout.spread(respond(some := inputs.select(good)), len(some), good)
+        return map_tensors(
+            lambda t: t.detach().to(self.dtype) if t.is_floating_point() else t, output
+        )
 
-    def _learn(self, call: Call, before: State) -> Any:
-        step = self._step(call, learning=True)
-        output = self.method.adapt(step).output
-        # A held argument may be infinite, as an attention mask is.
-        learned = [
-            t.sum().clamp(-1, 1) if name.startswith(HELD) else t.sum()
-            for name, t in step.memory.items()
-            if t is not self._memory.get(name) and t.is_floating_point()
-        ]
-        if self.network.touched:
-            learned += [self.network.weights(), *self.network.statistics().values()]
-        if not self.network.vector(learned).isfinite().all():
-            return self._recover(call, before)
+    def _predict(self, inputs: ModelInputs) -> Any:
+        with self.network.state.untouched():
+            return self.method.predict(self._step(inputs, learning=False)).output
 
-        self._memory = step.memory
+    def _learn(self, inputs: ModelInputs) -> Any:
+        step = self._step(inputs, learning=True)
+        with self.network.state.savepoint() as before:
+            with model_failures(catch=self.method.survives_failures) as failures:
+                output = self.method.adapt(step).output
+            state = replace(self._state, method=step.state, optimizer=step.optimizer)
+            if failures or not self._is_finite(state, before):
+                self.network.state.restore(before.tensors)
+                return self._survive(inputs, failures[0]) if failures else self._retry(inputs)
+        if (
+            step.updates
+            and self.method.learns
+            and not self.network.state.differs_from(before.tensors)
+        ):
+            step.updates, step.skipped["update changed nothing"] = 0, len(inputs)
+        self._state = replace(state, failure="" if step.updates else state.failure)
         self._count(batches=1, updates=step.updates, skipped=step.skipped)
         period = self.method.reset_every
-        if period and self._status.batches % period == 0:
-            self._restore(replace(self._origin, status=self._status))
+        if period and self._state.counts.batches % period == 0:
+            self._restore(replace(self._origin, counts=self._state.counts))
         return output
 
-    def _recover(self, call: Call, before: State) -> Any:
-        """Undo a non-finite step, and take it again without the samples that are to blame."""
-        self._restore(before)
-        good = answerable_rows(self.network, call)
-        if good.all():
-            output, left_out = self._predict(call), len(call)
-        else:
-            output = answer_rows(self.network, call, good, lambda c: self._learn(c, before))
-            left_out = int((~good).sum())
-        self._count(skipped={"non-finite update": left_out})
+    def _is_finite(self, state: AdapterState, before: Savepoint) -> bool:
+        old, model = {id(value) for _, value, _ in leaves(self._state)}, self.network.state
+        # A buffered argument may be infinite, as an attention mask is.
+        sums = [
+            value.sum().clamp(-1, 1) if is_input else value.sum()
+            for _, value, is_input in leaves(state)
+            if id(value) not in old and isinstance(value, Tensor) and value.is_floating_point()
+        ]
+        changed = [model.weights(), *model.statistics().values()] if before.complete else []
+        return bool(model.vector([*sums, *changed]).isfinite().all())
+
+    def _retry(self, inputs: ModelInputs) -> Any:
+        """Take a step that came out non-finite again, without the samples that are to blame."""
+        with self.network.state.untouched():  # under the running statistics, no row affects another
+            good = ~self.network(inputs, RUNNING).scores.isnan().flatten(1).any(1)
+        output = (
+            self._predict(inputs) if good.all() else self._answer_rows(inputs, good, self._learn)
+        )
+        self._count(skipped={"non-finite update": int((~good).sum()) or len(inputs)})
         return output
 
-    def _step(self, call: Call, *, learning: bool) -> Step:
-        seed = hash((self.seed, self._status.batches))
-        step = Step(self.network, call, dict(self._memory), seed, learning, self._origin.tensors)
-        if self._bfloat16 is None:
-            step.bfloat16 = self.method.prefers_bfloat16 and bfloat16_pays(call.x)
-        else:
-            step.bfloat16 = self._bfloat16
+    def _survive(self, inputs: ModelInputs, error: str) -> Any:
+        """Keep what was learned, and drop the buffered inputs, which would fail at every call."""
+        output = self._predict(inputs)  # raises if the call itself is wrong
+        failure = f"the model failed on the buffered samples ({error})"
+        if not self._state.failure:
+            warnings.warn(f"{self.method.name} cannot learn: {failure}", stacklevel=1)
+        self._state = replace(without_inputs(self._state), failure=failure)
+        self._count(skipped={"learning failed": len(inputs)})
+        return output
+
+    def _step(self, inputs: ModelInputs, *, learning: bool) -> Step:
+        state, bfloat16 = self._state, self._bfloat16
+        step = Step(
+            network=self.network,
+            inputs=inputs,
+            state=copy.copy(state.method),  # a dictionary's entries are replaced in place
+            optimizer=state.optimizer,
+            origin=self._origin.model,
+            seed=hash((self.seed, state.counts.batches)),
+            moves_statistics=learning,
+            bfloat16=self.method.prefers_bfloat16 and bfloat16_pays(inputs.x)
+            if bfloat16 is None
+            else bfloat16,
+        )
         return self.method.admit(step)
 
     def _source_step(self, x: Tensor) -> Step:
-        return self._step(self.network.admit(Call.of((x,), {})), learning=False)
+        return self._step(self._admit((x,), {}), learning=False)
 
-    def _count(self, *, skipped: dict[str, int], **counts: int) -> None:
-        totals: dict[str, Any] = {
-            name: getattr(self._status, name) + n for name, n in counts.items()
-        }
-        reasons = dict(Counter(self._status.skipped) + Counter(skipped))
-        self._status = replace(self._status, skipped=reasons, **totals)
+    # The state.
 
-    def _snapshot(self) -> State:
-        return State(self.network.snapshot(), self._memory, self._status)
+    def _count(self, *, skipped: Mapping[str, int], **counts: int) -> None:
+        added = Counts(skipped=Counter(skipped), **counts)
+        self._state = replace(self._state, counts=self._state.counts + added)
 
-    def _restore(self, state: State) -> None:
-        self.network.restore(state.tensors)
-        self._memory, self._status = state.memory, state.status
+    def _identity(self) -> storage.Identity:
+        return self._fingerprint.identify(self.network, self.method, self._origin)
+
+    def _snapshot(self) -> AdapterState:
+        return replace(self._state, model=self.network.state.snapshot())
+
+    def _restore(self, state: AdapterState) -> None:
+        self.network.state.restore(state.model)
+        self._state = replace(state, model={})
+
+    def _start_over(self, state: AdapterState) -> None:
+        """Take a state that does not follow from this stream's calls."""
+        self._restore(state)
 
     @contextmanager
-    def _turn(self) -> Iterator[None]:
-        with self._lock, own_autograd():
-            yield
+    def _transaction(self) -> Iterator[None]:
+        """An error or Ctrl-C inside leaves the state as it was."""
+        state = self._state
+        with self.network.state.savepoint() as before:
+            try:
+                yield
+            except BaseException:
+                self._restore(replace(state, model=before.tensors))
+                raise
 
-    def _caught_up(self) -> AbstractContextManager[None]:
-        """A turn in which the state holds all that the calls before it have taught."""
-        return self._turn()
+    # What torch.nn.Module and `copy` do with it.
+
+    def state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        """The model's tensors and the rest of the state. Like `save`, it holds no input data."""
+        with self._caught_up():
+            return super().state_dict(*args, **kwargs)
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        entries = storage.to_state_dict(self._snapshot(), self._origin, self.network, self.method)
+        destination.update({f"{prefix}state.{name}": tensor for name, tensor in entries.items()})
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
+        names = [name for name in state_dict if name.startswith(f"{prefix}state.")]
+        entries = {name.removeprefix(f"{prefix}state."): state_dict.pop(name) for name in names}
+        with self._turn():
+            state = self._state
+            if entries:
+                state, self._origin = storage.from_state_dict(
+                    entries, self._origin, self.network, self.method
+                )
+            # The model's own entries come next, and must not reach this adapter's forks.
+            self.network.state.unshare_frozen()
+            self._fingerprint = Fingerprint()
+            self._start_over(state)
+        super()._load_from_state_dict(state_dict, prefix, *args)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         with self._caught_up():
             super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
-            state = (self._origin, self._memory)
-            self._origin, self._memory = map_tensors(at_least_float32(fn), state)
+            self._origin, state = map_tensors(at_least_float32(fn), (self._origin, self._state))
+            self._start_over(state)
         return self
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_lock": None}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _lock=threading.RLock())
+    def __deepcopy__(self, memo: Memo) -> Self:
+        with self._caught_up():
+            twin = memo[id(self)] = object.__new__(type(self))
+            memo[id(self._probe)] = self._probe
+            twin.__setstate__(clone(self.__getstate__(), memo))
+            return twin
 
     def extra_repr(self) -> str:
         return repr(self.method)
 
 
-@contextmanager
-def own_autograd() -> Iterator[None]:
-    """Step out of the caller's `no_grad`, `inference_mode` and autocast."""
-    with ExitStack() as stack:
-        stack.enter_context(torch.inference_mode(False))
-        stack.enter_context(torch.enable_grad())
-        for device in filter(torch.is_autocast_enabled, ("cpu", "cuda", "mps", "xpu")):
-            stack.enter_context(torch.autocast(device, enabled=False))
-        yield
-
-
-def _inputs(data: Iterable[Any]) -> Iterator[Tensor]:
+def _batches(data: Iterable[Any]) -> Iterator[Tensor]:
     """The input batches of a data loader or of one large tensor, without their labels."""
     for batch in data.split(64) if isinstance(data, Tensor) else data:
         tensors = tensors_in(

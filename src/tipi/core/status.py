@@ -11,7 +11,7 @@ class Status:
     batches: int = 0
     """Calls that reached the method."""
     updates: int = 0
-    """Optimiser steps, or changes to T3A's supports or to the default method's statistics."""
+    """Steps that changed the weights, T3A's prototypes or the default method's statistics."""
     skipped: dict[str, int] = field(default_factory=dict)
     """Samples left out of learning, by reason."""
     drift: float | None = None
@@ -22,10 +22,11 @@ class Status:
     mode: Literal["learning", "holding", "fallen back"] | None = None
     """What the default method is doing. Other methods never judge their stream, and have None."""
     reason: str | None = None
-    """Why it is in that mode."""
+    """Why it is in that mode, and under any method, what keeps it from learning."""
 
     def __str__(self) -> str:
         parts = [f"{self.samples} samples", f"{self.updates} updates"]
         parts += [] if self.drift is None else [f"drift {self.drift:.2f}"]
         parts += [f"{count} skipped ({why})" for why, count in self.skipped.items()]
-        return ", ".join(parts) + (f"; {self.mode}: {self.reason}" if self.mode else "")
+        verdict = ": ".join(filter(None, (self.mode, self.reason)))
+        return ", ".join(parts) + (f"; {verdict}" if verdict else "")

@@ -1,11 +1,10 @@
-"""An adapter's state, and its file: safetensors, with one JSON record in the metadata."""
+"""An adapter's state in a file (safetensors, with a JSON header), and in a `state_dict`."""
 
 import hashlib
 import json
 import os
-import threading
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,24 +15,17 @@ from torch import Tensor
 
 from tipi.common.errors import TipiError
 from tipi.common.files import replacing
+from tipi.core import migrations
+from tipi.core.copying import example
+from tipi.core.network import Network
+from tipi.core.state import AdapterState, flatten, unflatten
 from tipi.core.status import Status
-from tipi.methods.method import Method
-from tipi.methods.step import HELD, Memory
-from tipi.network.network import Network
+from tipi.methods import Method
 
 FORMAT = "tipi-state"
-VERSION = 1
+VERSION = 2
 
-File = str | os.PathLike[str]
-
-
-@dataclass(frozen=True)
-class State:
-    """All that a stream changes. Reset, rollback and loading each restore one of these."""
-
-    tensors: dict[str, Tensor]
-    memory: Memory
-    status: Status
+type File = str | os.PathLike[str]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,93 +37,61 @@ class Identity:
     method: str
     revision: int
     learning: list[str]
-    """The parameters that learn, in the order of the vectors in the method's memory."""
-    dtype: str
-
-
-@dataclass(frozen=True, kw_only=True)
-class Record:
-    """What a file holds: how a state differs from that of a fresh adapter."""
-
-    identity: Identity
-    changes: State
-    dropped: list[str]
-    """Entries of a fresh adapter's memory that this one is without."""
-    notes: dict[str, Any] = field(default_factory=dict)
-    """What a command keeps in step with the state, such as its place in a stream."""
+    """The parameters that learn, in the order of the vectors in the state."""
 
 
 class Fingerprint:
     """Tells one model from another. It is taken on first use, and forks share it."""
 
-    _lock = threading.Lock()
+    value = ""
 
-    def __init__(self) -> None:
-        self._value = ""
-
-    def identify(self, network: Network, method: Method, origin: State) -> Identity:
-        with self._lock:
-            self._value = self._value or _digest(network.source(origin.tensors))
+    def identify(self, network: Network, method: Method, origin: AdapterState) -> Identity:
+        if not self.value:
+            tensors = dict(network.model.named_parameters()) | origin.model
+            self.value = _digest(
+                {n: tensors[n] for n in network.model.state_dict() if n in tensors}
+            )
+        learning = network.state.learning_names
         return Identity(
-            model=self._value,
-            method=method.name,
-            revision=method.revision,
-            learning=network.learning_names,
-            dtype=str(network.example.dtype),
+            model=self.value, method=method.name, revision=method.revision, learning=learning
         )
 
 
-def record(state: State, origin: State, identity: Identity, *, exact: bool) -> Record:
-    memory = _changed(state.memory, origin.memory)
-    private = set() if exact else {name for name in memory if name.startswith(HELD)}
-    memory = {name: tensor for name, tensor in memory.items() if name not in private}
-    return Record(
-        identity=identity,
-        changes=State(_changed(state.tensors, origin.tensors), memory, state.status),
-        dropped=[name for name in origin.memory if name not in state.memory or name in private],
-    )
+@dataclass(frozen=True)
+class Changes:
+    """How a flattened state differs from that of a fresh adapter."""
+
+    tensors: dict[str, Tensor]
+    dropped: list[str]
+    """The names that a fresh adapter has, and this state is without."""
+
+    @property
+    def model_names(self) -> list[str]:
+        return list(_under("model/", self.tensors))
+
+    def applied_to(self, origin: AdapterState, like: Tensor) -> AdapterState:
+        kept = {n: t for n, t in flatten(origin, inputs=True).items() if n not in self.dropped}
+        return unflatten(origin, kept | _moved(self.tensors, like))
 
 
-def check(saved: Record, own: Identity, path: File) -> None:
-    if saved.identity.method != own.method:
-        raise TipiError(
-            f"{path} holds a state of the method {saved.identity.method}, not {own.method}; "
-            "use that method, or another file"
-        )
-    if saved.identity.model != own.model:
-        raise TipiError(
-            f"{path} was adapted from another model, or other weights; use the unadapted model "
-            "that it started from, or another file"
-        )
+def changes(state: AdapterState, origin: AdapterState, *, inputs: bool) -> Changes:
+    now, then = flatten(state, inputs=inputs), flatten(origin, inputs=True)
+    changed = {n: t for n, t in now.items() if n not in then or not t.equal(then[n].to(t.device))}
+    return Changes(changed, [name for name in then if name not in now])
 
 
-def resumed(saved: Record, origin: State, own: Identity, like: Tensor) -> State:
-    """The state that a record stands for. Memory starts afresh if its meaning has changed."""
-    changes, then = saved.changes, saved.identity
-    memory = origin.memory
-    if (then.revision, then.learning) == (own.revision, own.learning):
-        memory = {name: tensor for name, tensor in memory.items() if name not in saved.dropped}
-        for name, tensor in changes.memory.items():
-            converted = then.dtype != own.dtype and tensor.is_floating_point()
-            memory[name] = tensor.to(like.device, like.dtype if converted else None)
-    tensors = {name: tensor.to(like.device) for name, tensor in changes.tensors.items()}
-    return State(origin.tensors | tensors, memory, changes.status)
-
-
-def write(path: File, saved: Record) -> None:
-    parts = {"model": saved.changes.tensors, "memory": saved.changes.memory}
+def write(path: File, saved: Changes, identity: Identity, status: Status, notes: Any) -> None:
+    # Copies, because safetensors refuses entries that share storage.
     tensors = {
-        # Copies, because safetensors refuses entries that share storage.
-        f"{part}/{name}": t.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
-        for part, entries in parts.items()
-        for name, t in entries.items()
+        name: tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
+        for name, tensor in saved.tensors.items()
     }
     header = {
         "version": VERSION,
-        **asdict(saved.identity),
-        "status": asdict(saved.changes.status),
+        **asdict(identity),
+        "status": asdict(status),
         "dropped": saved.dropped,
-        "notes": saved.notes,
+        "notes": notes or {},
         "checksum": _digest(tensors),
     }
     with replacing(Path(path), durably=True) as draft:
@@ -139,7 +99,28 @@ def write(path: File, saved: Record) -> None:
         draft.write_bytes(safetensors.torch.save(tensors, {FORMAT: json.dumps(header)}))
 
 
-def read(path: File) -> Record:
+def read(path: File, own: Identity, method: Method, origin: AdapterState) -> Changes:
+    """A file's changes. The method starts afresh if its state has another meaning there."""
+    header, tensors = read_file(path)
+    if header["version"] == 1:
+        header, tensors = migrations.from_version_1(header, tensors, method, origin)
+    if header["method"] != own.method:
+        raise TipiError(
+            f"{path} holds a state of the method {header['method']}, not {own.method}; "
+            "use that method, or another file"
+        )
+    if header["model"] != own.model:
+        raise TipiError(
+            f"{path} was adapted from another model, or other weights; use the unadapted model "
+            "that it started from, or another file"
+        )
+    if (header["revision"], header["learning"]) == (own.revision, own.learning):
+        return Changes(tensors, header["dropped"])
+    return Changes({n: t for n, t in tensors.items() if n.startswith(("model/", "counts/"))}, [])
+
+
+def read_file(path: File) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    """The header and the tensors, checked."""
     damaged = f"{path} is truncated, damaged or not a saved state; use another copy"
     Path(path).open("rb").close()  # safetensors does not say which file it cannot open, or why
     try:
@@ -155,30 +136,53 @@ def read(path: File) -> Record:
                 )
             # Copies, because these are views of a file that may be overwritten.
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-        if header["checksum"] != _digest(tensors):
+        wanted = {*Identity.__annotations__, "status", "dropped", "notes"}
+        if header["checksum"] != _digest(tensors) or wanted - header.keys():
             raise TipiError(damaged)
-        status = Status(**_fields_of(Status, header["status"]))
-        return Record(
-            identity=Identity(**_fields_of(Identity, header)),
-            changes=State(_under("model/", tensors), _under("memory/", tensors), status),
-            dropped=header["dropped"],
-            notes=header["notes"],
-        )
     except (safetensors.SafetensorError, json.JSONDecodeError, KeyError, TypeError) as error:
         raise TipiError(damaged) from error
+    return header, tensors
 
 
-def _changed(now: Mapping[str, Tensor], before: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    return {n: t for n, t in now.items() if n not in before or not torch.equal(t, before[n])}
+def to_state_dict(
+    state: AdapterState, origin: AdapterState, network: Network, method: Method
+) -> dict[str, Tensor]:
+    """The origin goes too, since a `state_dict` is often loaded into an untrained model."""
+    entries = {"owner": _owner(network, method)}
+    for part, value in (("now", state), ("origin", origin)):
+        entries |= {f"{part}/{n}": t.clone() for n, t in flatten(value, inputs=False).items()}
+    return entries
+
+
+def from_state_dict(
+    entries: dict[str, Tensor], like: AdapterState, network: Network, method: Method
+) -> tuple[AdapterState, AdapterState]:
+    if entries["owner"].tolist() != _owner(network, method).tolist():
+        raise TipiError(
+            f"this state_dict is not of {method.name} with these parameters; build the adapter as "
+            "it was built then"
+        )
+    entries = _moved(entries, example(network))
+    network.state.include(_under("origin/model/", entries))
+    return unflatten(like, entries, "now/"), unflatten(like, entries, "origin/")
+
+
+def _owner(network: Network, method: Method) -> Tensor:
+    owner = json.dumps([method.name, method.revision, network.state.learning_names])
+    return torch.tensor(list(hashlib.sha256(owner.encode()).digest()), dtype=torch.uint8)
+
+
+def _moved(tensors: Mapping[str, Tensor], like: Tensor) -> dict[str, Tensor]:
+    """Copies on the adapter's device, and in its type if they had another adapter's."""
+    wide = (torch.float32, torch.float64)
+    return {
+        name: tensor.to(like.device, like.dtype if tensor.dtype in wide else None, copy=True)
+        for name, tensor in tensors.items()
+    }
 
 
 def _under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return {n.removeprefix(prefix): t for n, t in tensors.items() if n.startswith(prefix)}
-
-
-def _fields_of(kind: type, values: Mapping[str, Any]) -> dict[str, Any]:
-    """Releases may add fields or drop them."""
-    return {item.name: values[item.name] for item in fields(kind) if item.name in values}
 
 
 def _digest(tensors: Mapping[str, Tensor]) -> str:

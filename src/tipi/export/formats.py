@@ -19,9 +19,10 @@ from torch import Tensor, nn
 from tipi.common.errors import TipiError
 from tipi.common.files import replacing
 from tipi.models import Pretrained
-from tipi.network.outputs import Reader
 
 Runner = Callable[[Tensor], Tensor]
+Scores = Callable[[Any], Tensor]
+"""Finds the scores in what the model returns."""
 
 _TOLERANCE = 1e-3  # of the largest score
 
@@ -42,12 +43,12 @@ def check_format(out: Path) -> None:
             ) from error
 
 
-def write(model: Pretrained, reader: Reader, out: Path) -> None:
+def write(model: Pretrained, scores: Scores, out: Path) -> None:
     """Write `model` in the format that `out` names, with its preprocessing and label names."""
     about = json.dumps({"preprocessing": asdict(model.preprocessing), "labels": model.labels})
     with replacing(out, durably=True) as draft:
         if out.suffix.lower() in _GRAPHS:
-            _write_graph(model, reader, about, draft)
+            _write_graph(model, scores, about, draft)
         else:
             # A copy under each name, so that a model with tied weights loads strictly too.
             tensors = {
@@ -57,19 +58,20 @@ def write(model: Pretrained, reader: Reader, out: Path) -> None:
             draft.write_bytes(safetensors.torch.save(tensors, {"format": "pt", "tipi": about}))
 
 
-class _Scores(nn.Module):
+class _TensorOutput(nn.Module):
     """One tensor in and one out, since a library's own output type would be needed to load it."""
 
-    def __init__(self, model: nn.Module, reader: Reader) -> None:
+    def __init__(self, model: nn.Module, scores: Scores) -> None:
         super().__init__()
-        self.model, self.reader = model, reader
+        self.model, self.scores = model, scores
 
     def forward(self, input: Tensor) -> Tensor:
-        return self.reader.scores(self.model(input))
+        output = self.model(input)
+        return output if isinstance(output, Tensor) else self.scores(output)
 
 
-def _write_graph(model: Pretrained, reader: Reader, about: str, path: Path) -> None:
-    module = _Scores(model.module, reader).float().eval()
+def _write_graph(model: Pretrained, scores: Scores, about: str, path: Path) -> None:
+    module = _TensorOutput(model.module, scores).float().eval()
     pixels = np.random.default_rng(0).integers(0, 256, (3, *model.preprocessing.size, 3), np.uint8)
     x = model.preprocessing.tensor(pixels)
     remedy = "write .safetensors instead"

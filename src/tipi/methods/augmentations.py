@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from tipi.network.normalization import Normalization
+from tipi.core.normalization import Normalization
 
 
 def augment(x: Tensor, normalization: Normalization | None, generator: torch.Generator) -> Tensor:

@@ -5,22 +5,24 @@ from typing import ClassVar
 
 import torch
 
+from tipi.core.statistics import BATCH
 from tipi.methods.augmentations import shuffle_tiles
-from tipi.methods.losses import entropy, most_entropy
 from tipi.methods.method import Need
+from tipi.methods.registry import METHODS
 from tipi.methods.sar import Shallow
+from tipi.methods.settings import NonNegative
 from tipi.methods.step import Step
-from tipi.network.outputs import Prediction
-from tipi.network.statistics import BATCH
+from tipi.tasks.outputs import Prediction
 
 
+@METHODS.register
 @dataclass(frozen=True, kw_only=True)
 class Deyo(Shallow):
     name: ClassVar[str] = "deyo"
 
-    entropy_margin: float = 0.5
+    entropy_margin: NonNegative = 0.5
     """As a share of ln C."""
-    drop_margin: float = 0.2
+    drop_margin: NonNegative = 0.2
     """How far the top probability must fall when the image's tiles are shuffled."""
 
     @property
@@ -29,7 +31,7 @@ class Deyo(Shallow):
 
     def learn(self, step: Step) -> Prediction:
         prediction = self.observe(step)
-        losses, most = entropy(prediction), most_entropy(prediction)
+        losses, most = prediction.entropy(), prediction.max_entropy()
         kept = step.keep(
             step.everything, losses < self.entropy_margin * most, otherwise="uncertain"
         )

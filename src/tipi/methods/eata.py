@@ -9,13 +9,25 @@ from torch import Tensor
 from torch.nn import functional
 
 from tipi.common.errors import TipiError
-from tipi.methods.baselines import Tent
-from tipi.methods.losses import entropy, most_entropy
+from tipi.core.network import Network
+from tipi.core.state import MovingAverage
 from tipi.methods.method import Learner, Need, Presets
-from tipi.methods.step import Memory, Step
+from tipi.methods.registry import METHODS
+from tipi.methods.settings import NonNegative
+from tipi.methods.step import Step
+from tipi.methods.tent import Tent
 from tipi.methods.tipi import Tipi
-from tipi.network.network import Network
-from tipi.network.outputs import Prediction
+from tipi.tasks.outputs import Prediction
+
+
+@dataclass(frozen=True)
+class EataState:
+    source: Tensor
+    """The unadapted weights."""
+    fisher: Tensor
+    """How much each of them matters on the source data. Without any, all are zero."""
+    recent: MovingAverage
+    """The mean prediction of the samples that were kept."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,46 +36,42 @@ class Selective(Learner):
 
     takes_source_data: ClassVar[bool] = True
 
-    entropy_margin: float = 0.4
+    entropy_margin: NonNegative = 0.4
     """As a share of ln C."""
-    cosine_margin: float | None = None
+    cosine_margin: NonNegative | None = None
     """By default 0.4 for up to 30 classes, 0.1 for up to 300, and 0.05 beyond."""
-    fisher_weight: float = 2000.0
+    fisher_weight: NonNegative = 2000.0
     """Used only with `source_data`. Without it the method is ETA."""
 
     @property
     def needs(self) -> set[Need]:
         return super().needs | {"class logits"}
 
-    def start(self, network: Network, source: Iterable[Step] | None) -> Memory:
-        if source is None:
-            return {}
-        fisher, batches = torch.zeros_like(network.weights()), 0
-        for step in source:
+    def start(self, network: Network, source: Iterable[Step] | None) -> EataState:
+        weights = network.state.weights()
+        fisher, batches = torch.zeros_like(weights), 0
+        for step in source or ():
             log_p = self.observe(step).log_probabilities
             fisher += step.gradient(functional.nll_loss(log_p, log_p.argmax(1))).square()
             batches += 1
-        if not batches:
+        if source is not None and not batches:
             raise TipiError("source_data is empty; give about 2,000 clean inputs, or leave it out")
-        return {"fisher": fisher / batches, "source": network.weights()}
+        return EataState(weights, fisher / max(batches, 1), MovingAverage())
 
-    def weigh(self, step: Step, clean: Prediction) -> Tensor:
-        p, uncertainty = clean.probabilities.detach(), entropy(clean).detach()
-        margin = self.entropy_margin * most_entropy(clean)
+    def weigh(self, step: Step[EataState], clean: Prediction) -> Tensor:
+        p, uncertainty = clean.probabilities.detach(), clean.entropy().detach()
+        margin, recent = self.entropy_margin * clean.max_entropy(), step.state.recent
         kept = step.keep(step.everything, uncertainty < margin, otherwise="uncertain")
-        if (recent := step.memory.get("recent")) is not None:
-            novel = functional.cosine_similarity(p, recent[None]) < self._cosine_margin(p.shape[1])
-            kept = step.keep(kept, novel, otherwise="redundant")
+        if recent.count:
+            similarity = functional.cosine_similarity(p, recent.value[None])
+            kept = step.keep(kept, similarity < self._cosine_margin(p.shape[1]), "redundant")
         if kept.any():
-            mean = p[kept].mean(0)
-            step.memory["recent"] = mean if recent is None else recent.lerp(mean, 0.1)
+            step.update(recent=recent.add(p[kept].mean(0), 0.1))
         return kept * (margin - uncertainty).exp() / kept.sum().clamp_min(1)
 
-    def anchor(self, step: Step) -> Tensor | float:
-        if "fisher" not in step.memory:
-            return 0.0
-        moved = step.network.weights() - step.memory["source"]
-        return 2 * self.fisher_weight * step.memory["fisher"] * moved
+    def anchor(self, step: Step[EataState]) -> Tensor | float:
+        moved = step.network.state.weights() - step.state.source
+        return 2 * self.fisher_weight * step.state.fisher * moved
 
     def _cosine_margin(self, classes: int) -> float:
         if self.cosine_margin is not None:
@@ -75,6 +83,7 @@ def _with_small_fisher(presets: Presets) -> Presets:
     return {name: {**settings, "fisher_weight": 1.0} for name, settings in presets.items()}
 
 
+@METHODS.register
 @dataclass(frozen=True, kw_only=True)
 class Eata(Selective, Tent):
     name: ClassVar[str] = "eata"
@@ -84,11 +93,12 @@ class Eata(Selective, Tent):
         prediction = self.observe(step)
         weights = self.weigh(step, prediction)
         if weights.any():
-            gradient = step.gradient(weights @ entropy(prediction)) + self.anchor(step)
+            gradient = step.gradient(weights @ prediction.entropy()) + self.anchor(step)
             self.descend(step, gradient, self.rate)
         return prediction
 
 
+@METHODS.register
 @dataclass(frozen=True, kw_only=True)
 class TipiEata(Selective, Tipi):
     """EATA's selection on TIPI's loss."""

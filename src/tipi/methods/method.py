@@ -1,19 +1,22 @@
 """The seam between the adapter and a method."""
 
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, get_args
+from pathlib import Path
+from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
 
 from tipi.common.errors import TipiError
-from tipi.methods.optimizers import Optimizer, direction
-from tipi.methods.settings import check_settings
-from tipi.methods.step import Memory, Step
-from tipi.network.network import Network
-from tipi.network.outputs import Prediction, Task
-from tipi.network.statistics import RUNNING, TRACKED, Statistics
+from tipi.core.layers import QUANTIZED, is_quantized
+from tipi.core.network import Network
+from tipi.core.optimizers import Optimizer
+from tipi.core.statistics import RUNNING, TRACKED, Statistics
+from tipi.methods.settings import Count, check_settings
+from tipi.methods.step import Step
+from tipi.tasks.outputs import OutputParser, Prediction
 
 PRESETS = ("cifar10", "cifar100", "imagenet", "digits", "visda17")
 Presets = Mapping[str, Mapping[str, Any]]
@@ -34,15 +37,25 @@ class Method:
     """The settings of a method, and its rule. Its state belongs to the adapter."""
 
     name: ClassVar[str] = "custom"
+    """Saved states carry it. A subclass that gives none is named `module:Class`."""
     presets: ClassVar[Presets] = {}
     takes_source_data: ClassVar[bool] = False
     prefers_bfloat16: ClassVar[bool] = False
     """Whether, unless the user says, it takes its gradients in bfloat16 where that is faster."""
     revision: ClassVar[int] = 1
-    """Raise it when the memory changes its meaning. Saved memory of another one is left unused."""
+    """Raise it when the state changes its meaning. A saved one of another revision is not used."""
+    survives_failures: ClassVar[bool] = False
+    """Whether a call is still answered when the model fails while the method learns from it."""
 
-    reset_every: int | None = None
+    reset_every: Count | None = None
     """Return to the source model after this many batches, as RDumb does."""
+
+    def __init_subclass__(cls) -> None:
+        if "name" not in vars(cls):
+            module = cls.__module__
+            if module == "__main__":  # by the name that another program would import it under
+                module = Path(getattr(sys.modules[module], "__file__", module)).stem
+            cls.name = f"{module}:{cls.__name__}"
 
     def __post_init__(self) -> None:
         check_settings(self)
@@ -61,8 +74,8 @@ class Method:
         """Those of the pass on the unchanged batch."""
         return RUNNING
 
-    def start(self, network: Network, source: Iterable[Step] | None) -> Memory:
-        """The memory of a fresh adapter."""
+    def start(self, network: Network, source: Iterable[Step] | None) -> Any:
+        """The state of a fresh adapter: a frozen dataclass, or a dictionary of tensors."""
         return {}
 
     def predict(self, step: Step) -> Prediction:
@@ -73,15 +86,15 @@ class Method:
         with torch.no_grad():
             return self.predict(step)
 
-    def report(self, memory: Memory) -> dict[str, Any]:
+    def report(self, state: Any) -> dict[str, Any]:
         """The fields of the status that only this method can fill."""
         return {}
 
     def answers_by_batch(self, network: Network) -> bool:
         """Whether `predict` answers a sample differently according to the rest of its batch."""
-        return network.has_statistics and self.statistics.share > 0
+        return network.state.has_statistics and self.statistics.share > 0
 
-    def export(self, model: nn.Module, memory: Memory) -> None:
+    def export(self, model: nn.Module, state: Any) -> None:
         """Write into `model` whatever else `predict` does to a lone sample, or refuse to."""
 
     def observe(self, step: Step, x: Tensor | None = None) -> Prediction:
@@ -94,25 +107,29 @@ class Method:
             raise self._refusal([f"raw logits, but the model returns {prediction.form}"])
         return prediction
 
-    def check(self, network: Network, *, has_source_data: bool) -> None:
+    def check(self, network: Network, parser: OutputParser, *, has_source_data: bool) -> None:
         """Refuse a model or a task that this method cannot serve."""
-        task = network.reader.task
-        if task not in get_args(Task):
-            raise TipiError(f"there is no task {task!r}; choose from {', '.join(get_args(Task))}")
         if has_source_data and not self.takes_source_data:
             raise TipiError(f"{self.name} does not use source_data; leave it out, or use eata")
+        task, state = parser.task, network.state
         lacking: dict[Need, str | bool] = {
-            "probabilities": task == "regression" and "the task is regression",
-            "class logits": task != "classification" and f"the task is {task}",
-            "a linear head": not network.reader.linear and "the model has none",
-            "BatchNorm statistics": not network.has_statistics and "the model has none",
+            "probabilities": not task.has_classes and f"the task is {task.name}",
+            "class logits": not task.one_class_per_sample and f"the task is {task.name}",
+            "a linear head": not parser.linear and "the model has none",
+            "BatchNorm statistics": not state.has_statistics and "the model has none",
         }
-        if unmet := [f"{n}, but {why}" for n, why in lacking.items() if why and n in self.needs]:
+        unmet = [
+            f"{need}, but {why}" for need, why in lacking.items() if why and need in self.needs
+        ]
+        idle = self.learns and not (state.learning or state.has_statistics)
+        if (unmet or idle) and any(map(is_quantized, network.modules())):
+            raise self._nothing_to_adapt(QUANTIZED)
+        if unmet:
             raise self._refusal(unmet)
-        if self.learns and not (network.learning or network.has_statistics):
-            raise TipiError(
-                f"{self.name} has nothing to adapt: the model has no norm layer with parameters "
-                "or statistics; pass parameters='features', or a list of parameter names"
+        if idle:
+            raise self._nothing_to_adapt(
+                "the model has no norm layer with parameters or statistics; pass "
+                "parameters='features' (--option parameters=features), or a list of parameter names"
             )
 
     def admit(self, step: Step) -> Step:
@@ -126,6 +143,9 @@ class Method:
             )
         return step
 
+    def _nothing_to_adapt(self, cause: str) -> TipiError:
+        return TipiError(f"{self.name} has nothing to adapt: {cause}")
+
     def _refusal(self, needs: list[str]) -> TipiError:
         return TipiError(f"{self.name} needs {'; and '.join(needs)}; choose another method")
 
@@ -137,7 +157,7 @@ class Learner(Method):
     optimizer: Optimizer = "sgd"
     parameters: str | Sequence[str] = "norm"
     """"norm", "shallow-norm", "features" (all but the head), or glob patterns over names."""
-    steps: int = 1
+    steps: Count = 1
     """How many times each batch is learned from."""
 
     @property
@@ -153,15 +173,18 @@ class Learner(Method):
         raise NotImplementedError
 
     def adapt(self, step: Step) -> Prediction:
+        if not step.differentiable:
+            return self.observe(step)
         for _ in range(self.steps):
             step.skipped.clear()
             prediction = self.learn(step)
         return prediction
 
     def descend(self, step: Step, gradient: Tensor, rate: float) -> None:
-        change = rate * direction(self.optimizer, gradient, step.memory)
-        step.network.assign(step.network.weights() - change)
-        step.updates += 1
+        direction, step.optimizer = step.optimizer.direction(self.optimizer, gradient)
+        before = step.network.state.weights()
+        step.network.state.assign(after := before - rate * direction)
+        step.updates += not after.equal(before)
 
 
 def on_small_images(**settings: Any) -> Presets:

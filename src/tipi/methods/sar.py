@@ -7,13 +7,15 @@ from typing import ClassVar
 
 from torch import Tensor, nn
 
-from tipi.methods.losses import entropy, most_entropy
+from tipi.core.network import Network
+from tipi.core.optimizers import OptimizerState
+from tipi.core.state import MovingAverage
+from tipi.core.statistics import BATCH
 from tipi.methods.method import Learner, Need, Presets, on_small_images
-from tipi.methods.optimizers import forget
-from tipi.methods.step import Memory, Step
-from tipi.network.network import Network
-from tipi.network.outputs import Prediction
-from tipi.network.statistics import BATCH
+from tipi.methods.registry import METHODS
+from tipi.methods.settings import NonNegative
+from tipi.methods.step import Step
+from tipi.tasks.outputs import Prediction
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,7 +25,7 @@ class Shallow(Learner):
     presets: ClassVar[Presets] = on_small_images(optimizer="adam")
 
     parameters: str | Sequence[str] = "shallow-norm"
-    rate: float | None = None
+    rate: NonNegative | None = None
     """By default the authors' rule, which follows the architecture and the batch size."""
 
     @property
@@ -34,52 +36,60 @@ class Shallow(Learner):
         if self.rate is not None:
             return self.rate
         samples, network = max(len(step.x), 2), step.network  # doubled for a lone sample
-        if not network.has_statistics and any(
+        if not network.state.has_statistics and any(
             isinstance(m, nn.LayerNorm) for m in network.modules()
         ):
             return 0.001 * samples / 64
         return (0.001 if self.optimizer == "adam" else 0.00025) * min(1, samples / 32)
 
 
+@dataclass(frozen=True)
+class SarState:
+    source: Tensor
+    """The unadapted weights."""
+    loss: MovingAverage
+
+
+@METHODS.register
 @dataclass(frozen=True, kw_only=True)
 class Sar(Shallow):
     name: ClassVar[str] = "sar"
 
-    entropy_margin: float = 0.4
+    entropy_margin: NonNegative = 0.4
     """As a share of ln C."""
-    sharpness_radius: float = 0.05
-    collapse_entropy: float = 0.2
+    sharpness_radius: NonNegative = 0.05
+    collapse_entropy: NonNegative = 0.2
     """Return to the source when the loss falls below this. For 1,000 classes, scaled by ln C."""
 
-    def start(self, network: Network, source: Iterable[Step] | None) -> Memory:
-        return {"source": network.weights()}
+    def start(self, network: Network, source: Iterable[Step] | None) -> SarState:
+        return SarState(network.state.weights(), MovingAverage())
 
-    def learn(self, step: Step) -> Prediction:
+    def learn(self, step: Step[SarState]) -> Prediction:
         prediction = self.observe(step)
-        margin = self.entropy_margin * most_entropy(prediction)
-        first = entropy(prediction)
+        margin = self.entropy_margin * prediction.max_entropy()
+        first = prediction.entropy()
         kept = step.keep(step.everything, first < margin, otherwise="uncertain")
 
-        weights = step.network.weights()
+        weights = step.network.state.weights()
         gradient = step.gradient(_mean(first[kept]))
         if kept.any():
-            step.network.assign(
+            step.network.state.assign(
                 weights + self.sharpness_radius * gradient / (gradient.norm() + 1e-12)
             )
-            second = entropy(step.run(BATCH))
+            second = step.run(BATCH).entropy()
             kept = step.keep(kept, second < margin, otherwise="uncertain")
             loss = _mean(second[kept])
             gradient = step.gradient(loss)
-            step.network.assign(weights)
+            step.network.state.assign(weights)
             if kept.any():
-                step.memory["loss"] = step.memory.get("loss", loss).lerp(loss, 0.1).detach()
+                step.update(loss=step.state.loss.add(loss, 0.1))
         # As in the authors' program, momentum moves the weights even when nothing is kept.
         self.descend(step, gradient, self.rate_for(step))
 
-        collapsed = self.collapse_entropy * most_entropy(prediction) / math.log(1000)
-        if "loss" in step.memory and step.memory["loss"] < collapsed:
-            step.network.assign(step.memory["source"])
-            forget(step.memory)
+        collapsed = self.collapse_entropy * prediction.max_entropy() / math.log(1000)
+        if step.state.loss.count and step.state.loss.value < collapsed:
+            step.network.state.assign(step.state.source)
+            step.optimizer = OptimizerState()
         return prediction
 
 

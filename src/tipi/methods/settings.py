@@ -4,43 +4,52 @@ import dataclasses
 import math
 from collections.abc import Sequence
 from numbers import Integral, Real
-from types import UnionType
-from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
+from typing import Any, Literal, Union, get_args, get_origin
 
 from tipi.common.errors import TipiError
 
+type Count = int
+type NonNegative = float
+
+_NUMBERS: dict[Any, tuple[type, float, str]] = {
+    int: (Integral, -math.inf, "a whole number"),
+    float: (Real, -math.inf, "a number"),
+    Count: (Integral, 1, "a whole number from 1"),
+    NonNegative: (Real, 0, "a number from 0"),
+}
+
 
 def check_settings(settings: Any) -> None:
-    """Whole numbers are counts, so at least 1. Other numbers are finite and at least 0."""
-    hints = get_type_hints(type(settings))
     for field in dataclasses.fields(settings):
-        value = getattr(settings, field.name)
-        if not _fits(value, hints[field.name]):
-            wanted = _describe(hints[field.name])
+        if not _fits(value := getattr(settings, field.name), field.type):
+            wanted = _describe(field.type)
             raise TipiError(f"{settings.name}'s {field.name} must be {wanted}, not {value!r}")
 
 
 def _fits(value: Any, hint: Any) -> bool:
+    """An annotation that is not understood accepts anything."""
     kind = get_origin(hint) or hint
-    if kind in (Union, UnionType):
+    if kind is Union:
         return any(_fits(value, choice) for choice in get_args(hint))
     if kind is Literal:
         return value in get_args(hint)
-    if kind is int:
-        return isinstance(value, Integral) and int(value) >= 1
-    if kind is float:
-        return isinstance(value, Real) and 0 <= float(value) < math.inf
-    if kind is Sequence:
+    if kind in _NUMBERS:
+        number, least, _ = _NUMBERS[kind]
+        return isinstance(value, number) and value >= least and (kind is float or value < math.inf)  # type: ignore[operator]
+    if kind is Sequence and get_args(hint):
         listed = isinstance(value, list | tuple) and len(value) > 0
         return listed and all(_fits(item, get_args(hint)[0]) for item in value)
-    return kind is Any or isinstance(value, kind)
+    if kind in (list, tuple):  # a suite or the command line can give only lists
+        return isinstance(value, list | tuple)
+    return kind is Any or not isinstance(kind, type) or isinstance(value, kind)
 
 
 def _describe(hint: Any) -> str:
     kind = get_origin(hint) or hint
-    if kind in (Union, UnionType):
+    if kind is Union:
         return " or ".join(map(_describe, get_args(hint)))
     if kind is Literal:
         return " or ".join(map(repr, get_args(hint)))
-    words = {int: "a whole number from 1", float: "a number from 0", type(None): "None"}
-    return words.get(kind, f"a {kind.__name__}")
+    if kind in _NUMBERS:
+        return _NUMBERS[kind][2]
+    return "None" if kind is type(None) else f"a {kind.__name__}"

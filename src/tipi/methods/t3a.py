@@ -9,19 +9,35 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from tipi.common.errors import TipiError
-from tipi.methods.losses import entropy
+from tipi.core.layers import find_head
+from tipi.core.network import Network
+from tipi.core.state import input_data
 from tipi.methods.method import Method, Need
-from tipi.methods.step import Memory, Step
-from tipi.network.layers import find_head
-from tipi.network.network import Network
-from tipi.network.outputs import Prediction, Reader
+from tipi.methods.registry import METHODS
+from tipi.methods.settings import Count
+from tipi.methods.step import Step
+from tipi.tasks import Classification
+from tipi.tasks.outputs import OutputParser, Prediction
 
 
+@dataclass(frozen=True, kw_only=True)
+class Supports:
+    """Each support has a row in the first three."""
+
+    features: Tensor = input_data()
+    """A sample can be recognised, and in part rebuilt, from its features."""
+    labels: Tensor
+    entropies: Tensor
+    sums: Tensor
+    """Of each class's features. Normalised, they are the prototypes."""
+
+
+@METHODS.register
 @dataclass(frozen=True, kw_only=True)
 class T3a(Method):
     name: ClassVar[str] = "t3a"
 
-    supports: int = 20
+    supports: Count = 20
     """How many features each class keeps."""
 
     @property
@@ -29,34 +45,32 @@ class T3a(Method):
         return {"class logits", "raw logits", "a linear head"}
 
     @torch.no_grad()
-    def start(self, network: Network, source: Iterable[Step] | None) -> Memory:
-        head = network.head
-        store = _entries(head.weight, Prediction(head(head.weight), Reader("classification")))
-        return _with_sums(store, len(head.weight))
+    def start(self, network: Network, source: Iterable[Step] | None) -> Supports:
+        weight, logits = network.head.weight, network.head(network.head.weight)
+        prediction = Prediction(logits, logits, OutputParser(Classification()))
+        return _supports(*_columns(weight, prediction), classes=len(weight))
 
-    def predict(self, step: Step) -> Prediction:
-        return _classify(*self._features(step), step.memory)
+    def predict(self, step: Step[Supports]) -> Prediction:
+        return _classify(*self._features(step), step.state)
 
     @torch.no_grad()
-    def adapt(self, step: Step) -> Prediction:
+    def adapt(self, step: Step[Supports]) -> Prediction:
         features, prediction = self._features(step)
-        new = _entries(features, prediction)
-        old = step.memory
-        if "held features" not in old:  # each support then stands for the mean of its class
-            counts = old["labels"].bincount()[old["labels"], None]
-            old = old | {"held features": old["sums"][old["labels"]] / counts}
-        store = {name: torch.cat([old[name], new[name]]) for name in new}
+        old, known = step.state, step.state.features
+        if not len(known):  # they were not saved, so each support stands for the mean of its class
+            known = old.sums[old.labels] / old.labels.bincount()[old.labels, None]
+        pairs = zip((known, old.labels, old.entropies), _columns(features, prediction), strict=True)
+        known, labels, entropies = map(torch.cat, pairs)
 
-        order = store["entropies"].argsort(stable=True)
-        labels, by_class = store["labels"][order].sort(stable=True)
-        rank = torch.arange(len(labels), device=labels.device) - torch.searchsorted(labels, labels)
+        order = entropies.argsort(stable=True)
+        ranked, by_class = labels[order].sort(stable=True)
+        rank = torch.arange(len(ranked), device=ranked.device) - torch.searchsorted(ranked, ranked)
         kept = order[by_class][rank < self.supports]
-        store = {name: values[kept] for name, values in store.items()}
-        step.memory.update(_with_sums(store, len(old["sums"])))
-        step.updates += 1
-        return _classify(features, prediction, step.memory)
+        step.state = _supports(known[kept], labels[kept], entropies[kept], classes=len(old.sums))
+        step.updates += not step.state.sums.equal(old.sums)
+        return _classify(features, prediction, step.state)
 
-    def export(self, model: nn.Module, memory: Memory) -> None:
+    def export(self, model: nn.Module, state: Supports) -> None:
         head: Any = find_head(model)
         uses = sum(p is head.weight for _, p in model.named_parameters(remove_duplicate=False))
         if uses != 1:
@@ -64,7 +78,7 @@ class T3a(Method):
                 f"{self.name}'s prototypes cannot be written as weights, because the head's are "
                 "shared with another layer or reparametrised; deploy the adapter itself"
             )
-        head.weight.copy_(functional.normalize(memory["sums"]))
+        head.weight.copy_(functional.normalize(state.sums))
         if head.bias is not None:
             head.bias.zero_()
 
@@ -82,20 +96,14 @@ class T3a(Method):
         return calls[-1][0], prediction
 
 
-def _entries(features: Tensor, prediction: Prediction) -> Memory:
-    return {
-        # A sample can be recognised, and in part rebuilt, from its features.
-        "held features": functional.normalize(features),
-        "labels": prediction.scores.argmax(1),
-        "entropies": entropy(prediction),
-    }
+def _columns(features: Tensor, prediction: Prediction) -> tuple[Tensor, Tensor, Tensor]:
+    return functional.normalize(features), prediction.scores.argmax(1), prediction.entropy()
 
 
-def _with_sums(store: Memory, classes: int) -> Memory:
-    features = store["held features"]
-    sums = features.new_zeros(classes, features.shape[1])
-    return store | {"sums": sums.index_add_(0, store["labels"], features)}
+def _supports(features: Tensor, labels: Tensor, entropies: Tensor, *, classes: int) -> Supports:
+    sums = features.new_zeros(classes, features.shape[1]).index_add_(0, labels, features)
+    return Supports(features=features, labels=labels, entropies=entropies, sums=sums)
 
 
-def _classify(features: Tensor, prediction: Prediction, store: Memory) -> Prediction:
-    return prediction.with_scores(features @ functional.normalize(store["sums"]).T)
+def _classify(features: Tensor, prediction: Prediction, supports: Supports) -> Prediction:
+    return prediction.with_scores(features @ functional.normalize(supports.sums).T)

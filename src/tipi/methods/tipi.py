@@ -7,14 +7,16 @@ from typing import ClassVar, Literal
 import torch
 from torch import Tensor
 
+from tipi.core.network import Network
+from tipi.core.statistics import BATCH, RUNNING, TRACKED
 from tipi.methods.augmentations import augment
-from tipi.methods.losses import Divergence, divergence, entropy
 from tipi.methods.method import Learner, Need, Presets
+from tipi.methods.registry import METHODS
+from tipi.methods.settings import Count, NonNegative
 from tipi.methods.step import Step
 from tipi.methods.transformations import Ball, Finite, Search, TransformationSet
-from tipi.network.network import Network
-from tipi.network.outputs import Prediction
-from tipi.network.statistics import BATCH, RUNNING, TRACKED
+from tipi.tasks.outputs import Prediction
+from tipi.tasks.task import Divergence
 
 Function = Callable[[Tensor], Tensor]
 
@@ -24,6 +26,7 @@ _SMALL = {"optimizer": "adam", "perturbation": "entropy", "radius_unit": "pixel"
 _CIFAR = _SMALL | {"rate_per_sample": 0.001 / 200, "batch_statistics_above": 64}
 
 
+@METHODS.register
 @dataclass(frozen=True, kw_only=True)
 class Tipi(Learner):
     """Minimise Eq. 6, then predict. The defaults are the `imagenet` preset."""
@@ -35,21 +38,21 @@ class Tipi(Learner):
         "digits": _SMALL | {"rate_per_sample": 0.001 / 128},
     }
 
-    rate_per_sample: float = 0.00025 / 64
+    rate_per_sample: NonNegative = 0.00025 / 64
     divergence: Divergence = "reverse-kl"
-    entropy_weight: float = 1.0
+    entropy_weight: NonNegative = 1.0
     transformations: (
         Literal["ball", "augmentations"] | TransformationSet | Function | Sequence[Function]
     ) = "ball"
-    radius: float = 2 / 255
+    radius: NonNegative = 2 / 255
     radius_unit: Literal["input", "pixel"] = "input"
     """That of the tensor the model receives, or of pixels in [0, 1] before `normalization`."""
     perturbation: Literal["fgsm", "entropy", "random"] = "fgsm"
     """Which point of the ball: searched from a random start, up the entropy, or just random."""
-    pgd_steps: int = 1
+    pgd_steps: Count = 1
     separate_statistics: bool = True
     """Keep the perturbed passes out of the running statistics."""
-    batch_statistics_above: int | None = None
+    batch_statistics_above: Count | None = None
     """Batches larger than this are answered with their own statistics, not the running ones."""
 
     @property
@@ -74,7 +77,7 @@ class Tipi(Learner):
         uphill = (
             self.transformations == "ball"
             and self.perturbation == "entropy"
-            and step.network.reader.task != "regression"
+            and step.task.has_classes
         )
         x = step.x.detach().requires_grad_(uphill)
         clean = self.observe(step, x)
@@ -84,12 +87,12 @@ class Tipi(Learner):
 
         def invariance(transformed: Tensor) -> Tensor:
             perturbed = step.run(BATCH if self.separate_statistics else TRACKED, transformed)
-            return divergence(self.divergence, perturbed, clean)
+            return perturbed.divergence(self.divergence, clean)
 
         # The entropy goes first, which frees the clean pass before the perturbed ones begin.
         gradient = self.anchor(step)
         if uphill or self.entropy_weight:
-            sharpen, *slope = step.gradients(weights @ entropy(clean), *[x] * uphill)
+            sharpen, *slope = step.gradients(weights @ clean.entropy(), *[x] * uphill)
             gradient = gradient + self.entropy_weight * sharpen
         if uphill:
             worst = step.x + self._radius(step) * slope[0].sign()

@@ -37,7 +37,8 @@ class Ball(TransformationSet):
         noise = (2 * uniform(search.x, search.generator) - 1) * radius
         for _ in range(self.steps):
             noise.requires_grad_()
-            (slope,) = torch.autograd.grad(search.divergence(search.x + noise).sum(), noise)
+            divergence = search.divergence(search.x + noise).sum()
+            (slope,) = torch.autograd.grad(divergence, noise, materialize_grads=True)
             stride = radius * min(1, 2.5 / self.steps)  # enough to cross the ball
             noise = (noise.detach() + stride * slope.sign()).clamp(-radius, radius)
         return search.x + noise

@@ -8,12 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tipi import Adapter, adapt
 from tipi.common.errors import TipiError
-from tipi.core.adapter import Adapter
-from tipi.core.entry import adapt
 from tipi.methods import Method
 from tipi.models import Pretrained
-from tipi.network.outputs import Prediction
 
 
 @dataclass(frozen=True)
@@ -43,13 +41,13 @@ def prepare(
 
 def probabilities(adapter: Adapter, x: Tensor) -> Tensor:
     """Predict and learn, and return the answer as `Answer.probabilities` holds it."""
-    prediction = Prediction(adapter(x), adapter.network.reader)
-    if prediction.scores.ndim != 2:
+    found = adapter.probabilities(adapter(x))
+    if found.ndim != 2:
         raise TipiError(
-            f"the model's output has shape {tuple(prediction.scores.shape)}, not one score "
+            f"the model's output has shape {tuple(found.shape)}, not one score "
             "for each class; use tipi.adapt from Python for dense tasks"
         )
-    return prediction.probabilities.float().cpu()
+    return found.float().cpu()
 
 
 def run[Tag](

@@ -12,7 +12,6 @@ from tipi.data.dataset import Pixels
 from tipi.data.images import decode_image
 from tipi.methods import Method
 from tipi.models import Pretrained
-from tipi.network.outputs import Prediction
 from tipi.predict import loop
 from tipi.serve.limits import Refusal
 
@@ -39,10 +38,10 @@ class Classifier:
         return self.preprocessing.fit(pixels, crop=crop)[None]
 
     def scores(self, output: Any) -> Tensor:
-        return self._prediction(output).scores.float().cpu()
+        return self.origin.scores(output).float().cpu()
 
     def likeliest(self, output: Any) -> list[dict[str, Any]]:
-        [row] = self._prediction(output).probabilities.float().cpu()
+        [row] = self.origin.probabilities(output).float().cpu()
         if not row.isfinite().all():
             raise Refusal(500, "the model's output is not finite; check its weights")
         confidences, indices = row.sort(descending=True, stable=True)
@@ -50,6 +49,3 @@ class Classifier:
             {"class_index": index, "label": self.labels[index], "confidence": round(confidence, 6)}
             for index, confidence in zip(indices[:TOP].tolist(), confidences.tolist(), strict=False)
         ]
-
-    def _prediction(self, output: Any) -> Prediction:
-        return Prediction(output, self.origin.network.reader)

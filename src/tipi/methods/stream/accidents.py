@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from tipi.methods.step import HELD, Memory, Step
+from tipi.core.state import HELD
+from tipi.methods.step import Memory, Step
 
 _OVERSHOOT = 16  # pixels in 0..255 are a hundred times too large, and drift rarely comes near this
 _PATIENCE = 256  # samples, after which a larger range is the stream's own

@@ -6,14 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tipi.core.statistics import Statistics
 from tipi.methods.step import Step
-from tipi.network.statistics import Statistics
 
 
 def is_chain(step: Step) -> bool:
     """Whether every BatchNorm layer lies on every path. Shortcuts show soonest from the end."""
     pair = step.rows(slice(2))
-    return all(_blocks(pair, layer) for layer in reversed(step.network.statistics_layers))
+    return all(_blocks(pair, layer) for layer in reversed(step.network.state.statistics_layers))
 
 
 def _blocks(pair: Step, silenced: Any) -> bool:
@@ -23,10 +23,8 @@ def _blocks(pair: Step, silenced: Any) -> bool:
         if layer is silenced:
             layer.running_var.fill_(math.inf)
 
-    with pair.network.untouched():
+    with pair.network.state.untouched():
         answer = pair.run(Statistics(share=0.0, rewrite=silence))
     # Two sure answers can have all but the same probabilities.
-    first, second = (
-        answer.scores if answer.reader.task == "regression" else answer.log_probabilities
-    )
+    first, second = answer.log_probabilities if pair.task.has_classes else answer.scores
     return torch.allclose(first, second, rtol=1e-3, atol=1e-5)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from tipi.methods.step import Memory
 from tipi.methods.stream.averages import average, next_weight
-from tipi.network.outputs import Prediction
+from tipi.tasks.outputs import Prediction
 
 # Many classes count for fewer, up to a limit. Without statistics to move, a survey spreads nothing.
 _MANY, _MANY_UNMOVED = 1650, 210
@@ -25,20 +25,9 @@ _RECENT = ("counts", "class mix", "class mix squares", "answer mix")
 _LASTING = ("long counts", "long mix", "unanimity")
 
 
-def class_mixes(prediction: Prediction, *, votes: int = 0) -> Tensor:
-    """Each sample's distribution over the classes, of shape (B, C). Regression has one class.
-
-    With `votes`, only that many likeliest classes count, so that doubt about a scene is no variety.
-    """
-    if prediction.reader.task == "regression":
-        return prediction.scores.new_ones(len(prediction.scores), 1)
-    p = prediction.probabilities
-    if votes:
-        p = torch.zeros_like(p).scatter_(1, p.topk(votes, 1).indices, 1.0)
-    if prediction.reader.task == "multilabel" and p.shape[2] > 1:
-        p = p[:, 0]
-    p = p.reshape(*p.shape[:2], -1).mean(2) + 1e-12
-    return p / p.sum(1, keepdim=True)
+def doubt(prediction: Prediction) -> Tensor:
+    """The entropy, in units of EATA's margin between reliable samples and the rest."""
+    return prediction.entropy() / (0.4 * prediction.max_entropy())
 
 
 def forget(memory: Memory) -> None:
@@ -60,9 +49,8 @@ def forget_answers(memory: Memory) -> None:
 
 def count(memory: Memory, surveyed: Prediction, answered: Tensor) -> None:
     """Add a window: the survey's predictions, and the classes that it was answered with."""
-    exclusive = surveyed.reader.task not in ("multilabel", "regression")
-    votes = _votes(surveyed.scores.shape[1]) if exclusive else 1
-    mixes = class_mixes(surveyed, votes=votes)
+    votes = _votes(surveyed.scores.shape[1]) if surveyed.task.exclusive else 1
+    mixes = surveyed.class_mix(votes=votes)
     samples, classes = mixes.shape
     average(memory, "long mix", mixes.mean(0), next_weight(memory, "long counts", _LONG_HORIZON))
     past = memory.get("class mix")

@@ -7,11 +7,11 @@ luck, and a correction would do harm.
 import torch
 from torch import Tensor
 
+from tipi.core.statistics import RUNNING
 from tipi.methods.step import Memory, Step
 from tipi.methods.stream import classes, learning, survey
 from tipi.methods.stream.averages import average
-from tipi.network.outputs import Prediction
-from tipi.network.statistics import RUNNING
+from tipi.tasks.outputs import Prediction
 
 _SUPPORT = 0.7  # from -1 to 1: how far the survey must prefer the new answers to the old
 _LITTLE_TO_LOSE = 0.55  # leeway
@@ -23,13 +23,13 @@ def correct(step: Step, surveyed: Prediction, blend: float, variety: float) -> b
     memory, network = step.memory, step.network
     leeway = survey.leeway(memory, variety)
     tried = learning.track(step, blend * leeway)
-    stays = not torch.equal(network.moments(), memory["source moments"])
-    if network.reader.task != "regression":  # which has no classes to be lucky in
+    stays = not torch.equal(network.state.moments(), memory["source moments"])
+    if step.task.has_classes:  # or there are none to be lucky in
         source = step.run_source(RUNNING) if stays else tried
         _weigh(memory, surveyed, source, tried)
         stays &= _is_safe(memory, leeway, variety)
     if not stays:
-        network.restore(step.origin)
+        network.state.restore(step.origin)
     if stays != bool(memory.get("corrected")):
         classes.forget_answers(memory)
     memory["corrected"] = torch.tensor(stays)
@@ -47,7 +47,7 @@ def _is_safe(memory: Memory, leeway: float, variety: float) -> bool:
 
 def _weigh(memory: Memory, surveyed: Prediction, old: Prediction, new: Prediction) -> None:
     """Add a window to the case for a correction: by its samples, and by its classes."""
-    gained = classes.class_mixes(new, votes=1) - classes.class_mixes(old, votes=1)
+    gained = new.class_mix(votes=1) - old.class_mix(votes=1)
     case = torch.stack([_support(surveyed, old, new), gained.mean(0) @ memory["class mix"]])
     average(memory, "case", case, 1 / int(memory["counts"]))
 

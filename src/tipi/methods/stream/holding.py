@@ -1,18 +1,17 @@
 """The samples that wait to be learned from."""
 
 import itertools
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import torch
 from torch import Tensor
 
-from tipi.methods.losses import entropy
-from tipi.methods.step import HELD, Memory
-from tipi.methods.stream.classes import class_mixes
-from tipi.network.call import Call
-from tipi.network.outputs import Prediction
-from tipi.network.trees import tensors_in
+from tipi.core.inputs import ModelInputs
+from tipi.core.rows import Rows, concatenate, select
+from tipi.core.state import HELD
+from tipi.methods.step import Memory
+from tipi.tasks.outputs import Prediction
 
 
 @dataclass(frozen=True)
@@ -21,25 +20,23 @@ class Samples:
 
     labels: Tensor
     entropies: Tensor
-    inputs: list[Tensor]
+    inputs: list[Rows]
     """The call's input, then its other arguments that have a row for each sample."""
 
     @classmethod
-    def of(cls, call: Call, answer: Prediction) -> Self:
-        rest = [t for t in tensors_in((call.args, call.kwargs)) if t.shape[:1] == (len(call),)]
-        return cls(class_mixes(answer).argmax(1), entropy(answer), [call.x, *rest])
+    def of(cls, call: ModelInputs, answer: Prediction) -> Self:
+        return cls(answer.class_mix().argmax(1), answer.entropy(), [call.x, *call.rows[1:]])
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __getitem__(self, rows: Tensor | slice) -> Self:
-        return type(self)(self.labels[rows], self.entropies[rows], [t[rows] for t in self.inputs])
+        inputs = [select(part, rows) for part in self.inputs]
+        return type(self)(self.labels[rows], self.entropies[rows], inputs)
 
-    def call(self, like: Call) -> Call:
+    def call(self, like: ModelInputs) -> ModelInputs:
         """These samples, with the arguments that `like` gives to the batch as a whole."""
-        inputs = iter(self.inputs[1:])
-        rebuilt = like.map_rows(lambda t: t if t is like.x else next(inputs))
-        return replace(rebuilt, x=self.inputs[0])
+        return like.with_rows(*self.inputs)
 
     def after(self, earlier: Samples | None) -> Self:
         """Both sets in one. Earlier samples are dropped if they cannot share a batch with these."""
@@ -49,7 +46,7 @@ class Samples:
         if not all(pairs):
             return self
         labels, entropies = (earlier.labels, self.labels), (earlier.entropies, self.entropies)
-        return type(self)(torch.cat(labels), torch.cat(entropies), [torch.cat(p) for p in pairs])
+        return type(self)(torch.cat(labels), torch.cat(entropies), list(map(concatenate, pairs)))
 
     def best(self, count: int) -> Self:
         """The surest sample of each predicted class, then the next, and so on."""
@@ -74,8 +71,10 @@ def waiting(memory: Memory, shelf: str) -> int:
     return len(memory.get(f"{HELD} {shelf} 0", ()))
 
 
-def _cropped(first: Tensor, second: Tensor) -> tuple[Tensor, ...]:
+def _cropped(first: Rows, second: Rows) -> tuple[Rows, ...]:
     """The middle of two images, or the start of two sequences, in one shape. Or neither."""
+    if not isinstance(first, Tensor) or not isinstance(second, Tensor):
+        return () if torch.is_tensor(first) or torch.is_tensor(second) else (first, second)
     if (first.ndim, first.dtype) != (second.ndim, second.dtype):
         return ()
     pair, images = [first, second], first.ndim >= 4

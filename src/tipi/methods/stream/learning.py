@@ -6,14 +6,13 @@ from functools import reduce
 import torch
 from torch import Tensor
 
-from tipi.methods import optimizers
-from tipi.methods.losses import divergence, doubt, entropy
-from tipi.methods.step import Memory, Step
+from tipi.core.optimizers import OptimizerState
+from tipi.core.statistics import RUNNING, Statistics
+from tipi.methods.step import Step
 from tipi.methods.stream.averages import average, next_weight
-from tipi.methods.stream.classes import class_mixes
-from tipi.network.blending import Blending
-from tipi.network.outputs import Prediction
-from tipi.network.statistics import RUNNING, Statistics
+from tipi.methods.stream.blending import Blending
+from tipi.methods.stream.classes import doubt
+from tipi.tasks.outputs import Prediction
 
 _HORIZON = 7  # windows, for the statistics
 _MOST_VALUES = 16 * 3 * 224 * 224  # in one pass that keeps its graph
@@ -33,10 +32,10 @@ class Loss:
     selectivity: float
 
 
-def forget(memory: Memory) -> None:
-    optimizers.forget(memory)
+def forget(step: Step) -> None:
+    step.optimizer = OptimizerState()
     for name in _NAMES:
-        memory.pop(name, None)
+        step.memory.pop(name, None)
 
 
 @torch.no_grad()
@@ -52,7 +51,7 @@ def gradient(step: Step, share: float, loss: Loss) -> Tensor:
     """Move the statistics, and return the loss's gradient. Large inputs go a few at a time."""
     parts = torch.arange(len(step.x)).split(max(1, _MOST_VALUES // step.x[0].numel()))
     if len(parts) > 1:
-        if step.network.has_statistics:
+        if step.network.state.has_statistics:
             track(step, share)
         shares = (len(rows) * _gradient(step.rows(rows), RUNNING, loss) for rows in parts)
         return reduce(torch.add, shares) / len(step.x)
@@ -64,27 +63,27 @@ def gradient(step: Step, share: float, loss: Loss) -> Tensor:
 
 def descend(step: Step, gradient: Tensor, stride: float) -> None:
     """A step of Adam that changes the loss by about `stride`, whatever the model's size."""
-    mean, size = optimizers.adam_moments(gradient, step.memory, square_weight=0.01)
+    mean, size, step.optimizer = step.optimizer.adam(gradient, square_weight=0.01)
     rate = (stride / size.sum()).clamp_max(_TOP_RATE)
-    weights = step.network.weights() - rate * mean / size
-    step.network.assign(weights.lerp(step.memory["source weights"], _PULL))
+    weights = step.network.state.weights() - rate * mean / size
+    step.network.state.assign(weights.lerp(step.memory["source weights"], _PULL))
 
 
 def _gradient(step: Step, statistics: Statistics, loss: Loss) -> Tensor:
     perturbs = loss.invariance_weight > 0 and step.x.is_floating_point()
     x = step.x.detach().requires_grad_(perturbs)
     clean = step.run(statistics, x)
-    mixes, weights = class_mixes(clean), (-loss.selectivity * doubt(clean).detach()).softmax(0)
+    mixes, weights = clean.class_mix(), (-loss.selectivity * doubt(clean).detach()).softmax(0)
 
     # Sharper answers, but not by way of the classes that are common already.
     recent = average(step.memory, "recent mix", mixes.detach().mean(0), 0.2)
     crowding = loss.crowding_weight * (mixes @ (recent + 0.1 / len(recent)).log()).mean()
     # One backward pass gives the parameters' gradient, and the direction of the perturbation.
-    sharpen, *slope = step.gradients(weights @ entropy(clean) + crowding, *[x] * perturbs)
+    sharpen, *slope = step.gradients(weights @ clean.entropy() + crowding, *[x] * perturbs)
     total = loss.entropy_weight * sharpen
     if perturbs:
         perturbed = step.run(RUNNING, step.x + _RADIUS * step.x.std() * slope[0].sign())
-        invariance = weights @ divergence("reverse-kl", perturbed, clean)
+        invariance = weights @ perturbed.divergence("reverse-kl", clean)
         total = total + loss.invariance_weight * step.gradient(invariance)
     return total
 

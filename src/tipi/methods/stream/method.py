@@ -1,7 +1,6 @@
 """When the default method holds, falls back and learns."""
 
 import math
-import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
@@ -9,44 +8,47 @@ from typing import Any, ClassVar
 import torch
 
 from tipi.common.errors import TipiError
+from tipi.core.network import Network
+from tipi.core.statistics import RUNNING
 from tipi.methods.method import Method
+from tipi.methods.registry import METHODS
+from tipi.methods.settings import Count, NonNegative
 from tipi.methods.step import Memory, Step
 from tipi.methods.stream import accidents, classes, fallback, holding, learning, survey
 from tipi.methods.stream.change import changed
 from tipi.methods.stream.holding import Samples
 from tipi.methods.stream.survey import Verdict
-from tipi.network.network import Network
-from tipi.network.outputs import Prediction
-from tipi.network.statistics import RUNNING
-from tipi.network.trees import join_rows
+from tipi.tasks.outputs import Prediction
 
 _SETTLING = 4  # windows after a change, each of which is surveyed and moves the statistics
 _SURVEY_EVERY = 8  # windows, from then on
 
 
+@METHODS.register
 @dataclass(frozen=True, kw_only=True)
 class TipiStream(Method):
     """Answer each sample with what the windows before it taught, however the stream is cut."""
 
     name: ClassVar[str] = "tipi-stream"
     prefers_bfloat16: ClassVar[bool] = True
+    survives_failures: ClassVar[bool] = True
     revision: ClassVar[int] = 3
 
-    effort: float = 1 / 3
+    effort: NonNegative = 1 / 3
     """The share of a drifted stream's samples that gradients are taken on, from 0 to 1."""
-    variety: float = 0.8
+    variety: NonNegative = 0.8
     """The share of the classes that the predictions must cover before anything is learned."""
-    blend: float = 0.45
+    blend: NonNegative = 0.45
     """How far each layer's statistics move from the source's toward the stream's."""
-    stride: float = 0.7
+    stride: NonNegative = 0.7
     """The size of a gradient step, in nats of the loss."""
-    entropy_weight: float = 1.0
-    crowding_weight: float = 1.0
+    entropy_weight: NonNegative = 1.0
+    crowding_weight: NonNegative = 1.0
     """Beside the entropy: of the penalty on classes that are common already."""
-    invariance_weight: float = 0.3
-    selectivity: float = 1.0
+    invariance_weight: NonNegative = 0.3
+    selectivity: NonNegative = 1.0
     """How much more a sure sample weighs in the loss. At 0, all weigh alike."""
-    window: int = 16
+    window: Count = 16
     """The stream is reviewed each time that this many samples have been gathered."""
     parameters: str | Sequence[str] = "norm"
     """"norm", "shallow-norm", "features" (all but the head), or glob patterns over names."""
@@ -63,27 +65,30 @@ class TipiStream(Method):
         return self.parameters
 
     def start(self, network: Network, source: Iterable[Step] | None) -> Memory:
-        return {"source weights": network.weights(), "source moments": network.moments()}
+        return {
+            "source weights": network.state.weights(),
+            "source moments": network.state.moments(),
+        }
 
-    def report(self, memory: Memory) -> dict[str, Any]:
-        mode, reason = survey.verdict(memory).value
-        if memory.get("corrected"):
+    def report(self, state: Memory) -> dict[str, Any]:
+        mode, reason = survey.verdict(state).value
+        if state.get("corrected"):
             reason += ", so only the statistics are corrected"
-        return {"drift": survey.drift(memory), "mode": mode, "reason": reason}
+        return {"drift": survey.drift(state), "mode": mode, "reason": reason}
 
     def adapt(self, step: Step) -> Prediction:
-        if not step.call.divides or step.network.mixes_rows:
+        if not step.inputs.layout.separable:
             return self._answer(step)
         answers, sizes = [], list[int]()
         while (start := sum(sizes)) < len(step.x):
             part = step.rows(slice(start, start + self._room(step.memory)))
             answers.append(self._answer(part).output)
             sizes.append(len(part.x))
-            step.updates = part.updates
-        if (output := join_rows(answers, sizes)) is None:
+            step.updates, step.optimizer = part.updates, part.optimizer
+        if (output := step.inputs.layout.join(answers, sizes)) is None:
             with torch.no_grad():
                 return step.run(RUNNING)
-        return Prediction(output, step.network.reader)
+        return step.inputs.signature.prediction(output)
 
     def _room(self, memory: Memory) -> int:
         return max(1, self.window - holding.waiting(memory, "window"))
@@ -92,7 +97,7 @@ class TipiStream(Method):
         """Answer in one pass, hold the samples, and review each window that they fill."""
         with torch.no_grad():
             answer = step.run(RUNNING)
-            rest = Samples.of(step.call, answer)
+            rest = Samples.of(step.inputs, answer)
         while len(rest):
             room = self._room(step.memory)
             samples, rest = rest[:room], rest[room:]
@@ -105,27 +110,12 @@ class TipiStream(Method):
             if len(window) < self.window:
                 holding.put(step.memory, "window", window)
                 continue
-            try:
-                step.updates += self._review(step, window)
-            except torch.OutOfMemoryError:
-                raise
-            except Exception as error:
-                # Raising would bring this window back at every call, and perhaps first on the
-                # day of a shift. The model can still answer, so it goes on from its own weights.
-                warnings.warn(f"{self.name} cannot learn from its window: {error}", stacklevel=1)
-                self._give_up(step, window)
+            step.updates += self._review(step, window)
         return answer
-
-    def _give_up(self, step: Step, window: Samples) -> None:
-        step.network.restore(step.origin)
-        step.memory.clear()
-        step.memory.update(self.start(step.network, None))
-        survey.record(step.memory, Verdict.FAILED)
-        step.skipped["failed window"] += len(window)
 
     def _review(self, step: Step, window: Samples) -> bool:
         """Act on a full window, and say whether the model has learned."""
-        memory, seen = step.memory, replace(step, call=window.call(step.call))
+        memory, seen = step.memory, replace(step, inputs=window.call(step.inputs))
         pool, before = holding.take(memory, "pool"), survey.verdict(memory)
         accidents.note_range(memory, seen.x)
         abrupt = changed(memory, seen.x)
@@ -133,7 +123,7 @@ class TipiStream(Method):
         memory["age"] = torch.tensor(age)
         if age <= 0:  # the window that showed a change may hold samples from before it
             survey.forget(memory)
-            learning.forget(memory)
+            learning.forget(step)
         classes.note_answers(memory, window.labels)
         due = age < _SETTLING or age % _SURVEY_EVERY == 0
         surveys = due or survey.is_unsure(memory, self.variety)
@@ -143,18 +133,19 @@ class TipiStream(Method):
         resumed = (before, verdict) == (Verdict.NEW, Verdict.VARIED)
         renewed = abrupt or (verdict is not before and not resumed)
         if renewed:
-            learning.forget(memory)
-            step.network.restore(step.origin)
+            learning.forget(step)
+            step.network.state.restore(step.origin)
 
+        learns = step.differentiable and step.network.state.learning
         settled = age >= _SETTLING - 1 and not renewed
-        if verdict is Verdict.VARIED and settled and self.effort and step.network.learning:
+        if verdict is Verdict.VARIED and settled and self.effort and learns:
             pool = window.after(pool).best(self.window)
             turn = age - _SETTLING + 1
             if math.floor(turn * self.effort) > math.floor((turn - 1) * self.effort):
-                self._learn(replace(step, call=pool.call(step.call)))
+                self._learn(step, pool)
                 return True
             holding.put(memory, "pool", pool)
-        elif surveyed and step.network.has_statistics:
+        elif surveyed and step.network.state.has_statistics:
             if verdict is Verdict.VARIED:
                 learning.track(seen, self.blend * survey.urgency(memory))
                 return True
@@ -162,10 +153,11 @@ class TipiStream(Method):
                 return fallback.correct(seen, surveyed, self.blend, self.variety)
         return False
 
-    def _learn(self, step: Step) -> None:
+    def _learn(self, step: Step, pool: Samples) -> None:
         loss = learning.Loss(
             self.entropy_weight, self.crowding_weight, self.invariance_weight, self.selectivity
         )
         urgency = survey.urgency(step.memory)
-        gradient = learning.gradient(step, self.blend * urgency, loss).nan_to_num(0, 0, 0)
+        pooled = replace(step, inputs=pool.call(step.inputs))
+        gradient = learning.gradient(pooled, self.blend * urgency, loss).nan_to_num(0, 0, 0)
         learning.descend(step, gradient, self.stride * urgency)

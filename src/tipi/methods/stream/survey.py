@@ -8,13 +8,12 @@ from enum import Enum
 import torch
 from torch import Tensor
 
-from tipi.methods.losses import doubt
 from tipi.methods.step import Memory, Step
 from tipi.methods.stream import classes
 from tipi.methods.stream.averages import average, next_weight
+from tipi.methods.stream.blending import Blending
 from tipi.methods.stream.chain import is_chain
-from tipi.network.blending import Blending
-from tipi.network.outputs import Prediction
+from tipi.tasks.outputs import Prediction
 
 # Enough to undo the collapse onto a few classes that a shift causes. Much more would spread one
 # class's samples over all of them.
@@ -40,7 +39,7 @@ class Verdict(Enum):
     ABSURD = "holding", "the inputs are far out of the model's range; check their scaling"
     NARROW = "fallen back", "the predictions cover too few classes to learn from"
     VARIED = "learning", "the stream covers enough classes, and may have drifted"
-    FAILED = "fallen back", "the model failed on the held samples; see the warning"
+    FAILED = "fallen back", "the model failed on the held samples"  # in saved states only
 
 
 def verdict(memory: Memory) -> Verdict:
@@ -75,7 +74,7 @@ def survey(step: Step, answered: Tensor, variety: float) -> Prediction:
         network, source, source, momentum=1.0, share=_SHARE, trial=True, spare_deep=chain
     )
     prediction = step.run_source(blending.statistics)
-    doubts = doubt(prediction)
+    doubts = classes.doubt(prediction)
     if doubts.isfinite().all() and (blending.distances[:1] < _ABSURD).all():
         weight, spreads = next_weight(memory, "surveys", _HORIZON), blending.spreads.square()
         # A window's moments are off by a standard error, which is no drift.

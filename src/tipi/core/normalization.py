@@ -20,7 +20,9 @@ class Normalization:
     @classmethod
     def of(cls, given: tuple[PerChannel, PerChannel]) -> Self:
         pair = given if isinstance(given, Sequence) else ()
-        parts = [torch.as_tensor(part, dtype=torch.float64).flatten() for part in pair]
+        # By way of lists, as some devices have no float64.
+        lists = [part.tolist() if isinstance(part, Tensor) else part for part in pair]
+        parts = [torch.tensor(part, dtype=torch.float64, device="cpu").flatten() for part in lists]
         if len(parts) != 2 or not (parts[0].isfinite().all() and (parts[1] > 0).all()):
             raise TipiError(f"normalization must be (mean, std) with std above 0, not {given}")
         return cls(tuple(parts[0].tolist()), tuple(parts[1].tolist()))

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tipi.network.network import Network
-from tipi.network.statistics import Statistics, pooled, sample_moments
+from tipi.core.network import Network
+from tipi.core.statistics import Statistics, pooled, sample_moments
 
 _DEEP = 19  # layers
 _SHALLOW = 0.6  # of the layers. The deeper ones carry the class more than the appearance.
@@ -39,7 +39,7 @@ class Blending:
     ) -> None:
         self.tracked = tracked.clone()
         """The stream's moments, which the pass moves toward its batch's by `momentum`."""
-        layers = network.statistics_layers
+        layers = network.state.statistics_layers
         self.distances = source.new_zeros(len(layers))
         """From the source's moments to the tracked ones, by layer, in the source's deviations."""
         self.spreads = source.new_zeros(len(layers))

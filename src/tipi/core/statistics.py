@@ -1,6 +1,6 @@
 """Which statistics a BatchNorm layer normalises with, and how its running ones move.
 
-The layers stay the user's own, fused activations and all: a hook steers each one as it is called.
+The layers stay the user's own, fused activations and all: a hook sets up each one as it is called.
 """
 
 from collections.abc import Callable, Mapping
@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from tipi.network.precision import widened
+from tipi.common.precision import widened
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ BATCH = Statistics(share=1.0)
 TRACKED = Statistics(share=1.0, momentum=0.1)
 
 
-class Steering:
+class NormHook:
     """A forward pre-hook that makes a layer follow `statistics`."""
 
     def __init__(self) -> None:

@@ -19,10 +19,16 @@ _DEEP = re.compile(
     r"|(^|^model\.|^vit\.|^encoder\.)(norm|fc_norm|layernorm|ln)\.\w+$"
 )
 
+QUANTIZED = "the model is quantised; adapt the float model, and quantise adapter.export()"
+
 
 def is_norm(layer: nn.Module) -> bool:
     named = any(_NORM.search(kind.__name__) for kind in type(layer).__mro__)
-    return named and not isinstance(layer, nn.Linear | _ConvNd)
+    return named and not isinstance(layer, nn.Linear | _ConvNd) and not is_quantized(layer)
+
+
+def is_quantized(layer: nn.Module) -> bool:
+    return ".quantized." in type(layer).__module__
 
 
 def has_statistics(layer: nn.Module) -> bool:

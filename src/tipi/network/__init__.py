@@ -1,1 +1,0 @@
-"""The user's model made adaptable: norm layers, statistics, outputs and precision."""
