@@ -14,7 +14,6 @@ import torch
 
 import tipi
 from tipi.bench import metrics
-from tipi.bench.results import Record
 from tipi.bench.samples import Sample, digest
 from tipi.common.errors import TipiError
 from tipi.data.dataset import Dataset, Indices
@@ -23,9 +22,12 @@ from tipi.methods import Method
 from tipi.models import Pretrained, fingerprint, load_model
 from tipi.predict import loop
 
+CellRecord = dict[str, Any]
+"""A line of results.jsonl."""
+
 
 @dataclass(frozen=True)
-class Stream:
+class StreamSettings:
     phases: Phases
     order: Order
     concentration: float | None
@@ -55,7 +57,7 @@ class Cell:
     weights: Path | None
     data: Sample
     source_data: Sample | None
-    stream: Stream
+    stream: StreamSettings
     batch_size: int
     seed: int
     device: str
@@ -84,7 +86,7 @@ def model_fingerprint(model: Pretrained) -> str:
     return digest([fingerprint(model.module), layers])
 
 
-def measure(cell: Cell) -> Record:
+def measure(cell: Cell) -> CellRecord:
     """Run a cell. It needs a process of its own, whose threads and seed it sets."""
     torch.set_num_threads(1)  # sums round differently for each number of threads
     model = load_model(cell.model, cell.weights)
@@ -114,7 +116,7 @@ def measure(cell: Cell) -> Record:
 
 def _evaluate(
     cell: Cell, model: Pretrained, data: dict[Shift, Dataset], clean: Dataset | None
-) -> Record:
+) -> CellRecord:
     device, stream = torch.device(cell.device), cell.stream
 
     def batches(

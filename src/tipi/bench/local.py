@@ -12,8 +12,7 @@ from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import cast
 
-from tipi.bench.cell import Cell, measure
-from tipi.bench.results import Record
+from tipi.bench.cell import Cell, CellRecord, measure
 
 # Imported once, by the process that cells are forked from. Each takes longer than a small cell.
 PRELOAD = [__name__, "timm", "sklearn.datasets", "tipi.bench.smoke"]
@@ -25,7 +24,7 @@ class Failure:
     details: str = ""
 
 
-Outcome = Record | Failure
+Outcome = CellRecord | Failure
 
 
 def execute(cells: Iterable[Cell], workers: int) -> Generator[tuple[Cell, Outcome]]:

@@ -10,9 +10,9 @@ from pathlib import Path
 import torch
 
 import tipi
-from tipi.bench.cell import Cell, Contents, Stream, model_fingerprint
+from tipi.bench.cell import Cell, Contents, StreamSettings, model_fingerprint
 from tipi.bench.samples import Sample, generated
-from tipi.bench.suite import DataEntry, MethodEntry, Source, Suite
+from tipi.bench.suite import DataEntry, DataSource, MethodEntry, Suite
 from tipi.common.errors import TipiError
 from tipi.data.datasets import CORRUPTED
 from tipi.data.streams import Shift, streams
@@ -22,7 +22,7 @@ from tipi.predict import loop
 
 
 @dataclass(frozen=True)
-class Entry:
+class LabelledCell:
     """A cell, and the labels under which the report shows it."""
 
     data: str
@@ -37,10 +37,10 @@ class Entry:
         return f"{self.method} on {where}, batch {self.cell.batch_size}, seed {self.cell.seed}"
 
 
-def plan(suite: Suite, *, device: str = "cpu", download: bool = False) -> list[Entry]:
+def plan(suite: Suite, *, device: str = "cpu", download: bool = False) -> list[LabelledCell]:
     # Methods are checked for all the data first, as models and data sets are slow to open.
     methods = [_configure(suite, data) for data in suite.data]
-    entries: dict[tuple[str, ...], Entry] = {}
+    entries: dict[tuple[str, ...], LabelledCell] = {}
     for data, configured in zip(suite.data, methods, strict=True):
         with _about(f"data {data.label!r}"):
             for entry in _entries(suite, data, configured, device, download):
@@ -80,7 +80,7 @@ def _entries(
     methods: list[tuple[MethodEntry, Method]],
     device: str,
     download: bool,
-) -> Iterator[Entry]:
+) -> Iterator[LabelledCell]:
     if not methods:
         return
     model = _open_model(data.model, data.weights)
@@ -114,7 +114,7 @@ def _entries(
             entry.batch_sizes or suite.batch_sizes,
             streams(order.kind, data.corruptions, data.severities),
         ):
-            stream = Stream(phases, order.order, order.concentration, order.passes)
+            stream = StreamSettings(phases, order.order, order.concentration, order.passes)
             cell = Cell(
                 method=method,
                 model=data.model,
@@ -131,7 +131,7 @@ def _entries(
                     clean_fingerprint if entry.source_data else None,
                 ),
             )
-            yield Entry(data.label, order.label, entry.label, cell)
+            yield LabelledCell(data.label, order.label, entry.label, cell)
 
 
 def _open_model(name: str, weights: Path | None) -> Pretrained:
@@ -150,12 +150,12 @@ def _count_classes(model: Pretrained) -> int:
     return answer.probabilities.shape[1]
 
 
-def _sample(source: Source, crop: bool) -> Sample:
+def _sample(source: DataSource, crop: bool) -> Sample:
     return Sample(source.source, source.root, source.split, source.limit, crop)
 
 
 def _source_data(
-    source: Source, evaluated: Sample, model: Pretrained, download: bool
+    source: DataSource, evaluated: Sample, model: Pretrained, download: bool
 ) -> tuple[Sample, str]:
     """Clean images and their fingerprint. None of them is also evaluated."""
     sample = _sample(source, evaluated.crop)

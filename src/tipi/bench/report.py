@@ -7,8 +7,8 @@ from pathlib import Path
 import jinja2
 
 from tipi.bench import figures, tables
-from tipi.bench.plan import Entry
-from tipi.bench.results import Record
+from tipi.bench.cell import CellRecord
+from tipi.bench.plan import LabelledCell
 from tipi.bench.summary import sections
 from tipi.common.files import replacing
 
@@ -16,8 +16,8 @@ from tipi.common.files import replacing
 def write_report(
     folder: Path,
     title: str,
-    entries: list[Entry],
-    records: Mapping[str, Record],
+    entries: list[LabelledCell],
+    records: Mapping[str, CellRecord],
     failures: Mapping[str, str],
 ) -> None:
     """Only the cells in `entries` are shown. `failures` gives a reason by cell id."""

@@ -5,26 +5,26 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
+from tipi.bench.cell import CellRecord
 from tipi.common.errors import TipiError
 from tipi.common.files import sole_use
 
 FORMAT = 1
-Record = dict[str, Any]
 
 
 class Results:
     def __init__(self, file: BinaryIO) -> None:
         self.file = file
-        self.records: dict[str, Record] = {}
+        self.records: dict[str, CellRecord] = {}
         """By cell id."""
         file.seek(0)
         for number, line in enumerate(file.readlines(), 1):
             if line.strip():
                 self._read(line, number)
 
-    def add(self, record: Record) -> None:
+    def add(self, record: CellRecord) -> None:
         line = json.dumps({"format": FORMAT, **record})
         self._write(f"{line}\n".encode())
         self.records[record["id"]] = json.loads(line)

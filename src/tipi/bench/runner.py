@@ -5,18 +5,20 @@ from contextlib import closing
 
 from tipi.bench.cell import Cell
 from tipi.bench.local import Failure, Outcome
-from tipi.bench.plan import Entry
+from tipi.bench.plan import LabelledCell
 from tipi.bench.results import Results
 
 Executor = Callable[[Iterable[Cell]], Generator[tuple[Cell, Outcome]]]
 
 
-def pending(entries: Iterable[Entry], results: Results) -> list[Entry]:
+def pending(entries: Iterable[LabelledCell], results: Results) -> list[LabelledCell]:
     """One entry for each cell still to run. Entries with other labels may share a cell."""
     return list({e.cell.id: e for e in entries if e.cell.id not in results.records}.values())
 
 
-def run(todo: list[Entry], results: Results, execute: Executor) -> Iterator[tuple[Entry, Outcome]]:
+def run(
+    todo: list[LabelledCell], results: Results, execute: Executor
+) -> Iterator[tuple[LabelledCell, Outcome]]:
     """Yield each outcome once it is safely recorded. A failure is not, so it is tried again."""
     if not todo:
         return

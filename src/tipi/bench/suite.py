@@ -41,11 +41,11 @@ Severity = Annotated[int, Field(ge=1, le=5)]
 Location = Annotated[Path, Field(strict=False), AfterValidator(_beside_suite)]
 
 
-class Table(BaseModel):
+class SuiteTable(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
 
 
-class MethodEntry(Table):
+class MethodEntry(SuiteTable):
     name: str
     label: str = ""
     options: dict[str, Any] = {}
@@ -64,7 +64,7 @@ class MethodEntry(Table):
         return self
 
 
-class Source(Table):
+class DataSource(SuiteTable):
     source: str
     root: Location | None = None
     split: str | None = None
@@ -76,11 +76,11 @@ class Source(Table):
         return source if source in OFFICIAL else str(_beside_suite(Path(source), info))
 
 
-class SourceData(Source):
+class SourceData(DataSource):
     limit: Count = 2000
 
 
-class DataEntry(Source):
+class DataEntry(DataSource):
     label: str
     model: str
     weights: Location | None = None
@@ -114,7 +114,7 @@ class DataEntry(Source):
         return self
 
 
-class StreamEntry(Table):
+class StreamEntry(SuiteTable):
     kind: Schedule = "reset"
     order: Order = "shuffled"
     concentration: Annotated[float, Field(gt=0)] | None = None
@@ -137,7 +137,7 @@ class StreamEntry(Table):
         return self
 
 
-class Suite(Table):
+class Suite(SuiteTable):
     title: str
     batch_sizes: Several[Count]
     seeds: Several[Seed] = [0]

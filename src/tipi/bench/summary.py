@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from statistics import fmean, stdev
 
-from tipi.bench.plan import Entry
-from tipi.bench.results import Record
+from tipi.bench.cell import CellRecord
+from tipi.bench.plan import LabelledCell
 
-Metric = Callable[[list[Record]], float | None]
+Metric = Callable[[list[CellRecord]], float | None]
 """A figure for one seed, from the records of all its shifts."""
 
 
@@ -20,13 +20,13 @@ CALIBRATION = mean_of("calibration_error", 100)
 MILLISECONDS = mean_of("seconds_per_image", 1000)
 
 
-def megabytes(records: list[Record]) -> float | None:
+def megabytes(records: list[CellRecord]) -> float | None:
     peaks = [record["peak_memory_bytes"] for record in records]
     return None if None in peaks else max(peaks) / 1e6
 
 
 def on_shift(shift: str) -> Metric:
-    def accuracy(records: list[Record]) -> float:
+    def accuracy(records: list[CellRecord]) -> float:
         found = [record["accuracy_by_shift"] for record in records]
         return 100 * fmean(shifts[shift] for shifts in found if shift in shifts)
 
@@ -52,10 +52,10 @@ class Estimate:
 class Group:
     """One method at one batch size: for each seed, the record of each cell, if it has one."""
 
-    seeds: dict[int, list[Record | None]]
+    seeds: dict[int, list[CellRecord | None]]
 
     @property
-    def runs(self) -> dict[int, list[Record]]:
+    def runs(self) -> dict[int, list[CellRecord]]:
         """The records by seed; nothing until every cell has one."""
         if not all(all(records) for records in self.seeds.values()):
             return {}
@@ -92,8 +92,8 @@ class Section:
         }
 
 
-def sections(entries: Iterable[Entry], records: Mapping[str, Record]) -> list[Section]:
-    parts: dict[tuple[str, str], list[Entry]] = {}
+def sections(entries: Iterable[LabelledCell], records: Mapping[str, CellRecord]) -> list[Section]:
+    parts: dict[tuple[str, str], list[LabelledCell]] = {}
     for entry in entries:
         parts.setdefault((entry.data, entry.stream), []).append(entry)
     found = []

@@ -11,22 +11,22 @@ INCOMPLETE = "incomplete"
 
 
 @dataclass(frozen=True)
-class Table:
+class ReportTable:
     title: str
     header: list[str]
     rows: list[list[str]]
 
 
-def accuracy(section: Section) -> Table:
+def accuracy(section: Section) -> ReportTable:
     """The paper's layout: methods by batch size, with their average."""
     table = by_batch_size(section, "Accuracy (%) by batch size", summary.ACCURACY)
     if len(section.batch_sizes) == 1:
         return table
     rows = [[*row, _average(section, row[0])] for row in table.rows]
-    return Table(table.title, [*table.header, "Average"], rows)
+    return ReportTable(table.title, [*table.header, "Average"], rows)
 
 
-def costs(section: Section) -> list[Table]:
+def costs(section: Section) -> list[ReportTable]:
     return [
         by_batch_size(section, "Calibration error (%) by batch size", summary.CALIBRATION),
         by_batch_size(section, "Time per image (ms) by batch size", summary.MILLISECONDS, 2),
@@ -34,15 +34,15 @@ def costs(section: Section) -> list[Table]:
     ]
 
 
-def by_batch_size(section: Section, title: str, metric: Metric, digits: int = 1) -> Table:
+def by_batch_size(section: Section, title: str, metric: Metric, digits: int = 1) -> ReportTable:
     rows = [
         [method, *(_figure(groups.get(size), metric, digits) for size in section.batch_sizes)]
         for method, groups in section.groups.items()
     ]
-    return Table(title, ["Method", *map(str, section.batch_sizes)], rows)
+    return ReportTable(title, ["Method", *map(str, section.batch_sizes)], rows)
 
 
-def by_shift(section: Section) -> list[Table]:
+def by_shift(section: Section) -> list[ReportTable]:
     """A table for each batch size, where there are several shifts."""
     tables = []
     for size in section.batch_sizes if len(section.shifts) > 1 else []:
@@ -52,7 +52,9 @@ def by_shift(section: Section) -> list[Table]:
             [name, *(_figure(group, metric) for group in groups.values())]
             for name, metric in (metrics | {"All": summary.ACCURACY}).items()
         ]
-        tables.append(Table(f"Accuracy (%) by shift at batch {size}", ["Shift", *groups], rows))
+        tables.append(
+            ReportTable(f"Accuracy (%) by shift at batch {size}", ["Shift", *groups], rows)
+        )
     return tables
 
 

@@ -20,7 +20,7 @@ from tipi.serve.limits import Refusal
 log = logging.getLogger(__name__)
 
 
-class Stream:
+class ServedStream:
     """Its lock orders steps, saves and removal. Its record can be read without waiting for it."""
 
     def __init__(self, name: str, folder: Path, origin: Adapter) -> None:
@@ -103,23 +103,23 @@ class Streams:
 
     def __init__(self, origin: Adapter, folder: Path, *, most: int) -> None:
         self._origin, self._folder, self._most = origin, folder, most
-        self._streams = {name: Stream(name, folder, origin) for name in stored(folder)}
+        self._streams = {name: ServedStream(name, folder, origin) for name in stored(folder)}
         self.failed_saves = 0
         for stream in self._streams.values():
             with suppress(Refusal):  # One bad file must not keep the other streams down.
                 stream.read()
 
-    def __iter__(self) -> Iterator[Stream]:
+    def __iter__(self) -> Iterator[ServedStream]:
         return (stream for _, stream in sorted(self._streams.copy().items()))
 
-    def __getitem__(self, name: str) -> Stream:
+    def __getitem__(self, name: str) -> ServedStream:
         if stream := self._streams.get(name):
             return stream
         raise Refusal(404, f"there is no stream {name!r}; GET /streams lists them")
 
-    def admit(self, name: str) -> Stream:
+    def admit(self, name: str) -> ServedStream:
         """The named stream, or a new one that is not yet counted, if there is room."""
-        stream = self._streams.get(name) or Stream(name, self._folder, self._origin)
+        stream = self._streams.get(name) or ServedStream(name, self._folder, self._origin)
         if name not in self._streams and len(self._streams) >= self._most:
             raise Refusal(
                 429, f"the limit of {self._most} streams is met; delete one, or raise --max-streams"
