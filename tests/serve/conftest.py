@@ -102,7 +102,7 @@ def running(model):
         with listen("127.0.0.1", 0, token) as listener, claimed(state) as folder:
             server = Server(classifier, folder, limits, token)
             client = Client(f"127.0.0.1:{listener.getsockname()[1]}")
-            client.stop = server.stop
+            client.stop, client.stop_on_signals = server.stop, server.stop_on_signals
             thread = threading.Thread(target=server.run, args=(listener,), kwargs=options)
             thread.start()
             try:

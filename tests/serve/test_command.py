@@ -1,4 +1,5 @@
 import re
+import signal
 import socket
 import subprocess
 import sys
@@ -57,6 +58,34 @@ def test_a_kill_resumes_from_the_last_checkpoint_and_a_stop_loses_nothing(
         process.terminate()
         assert (process.wait(60), process.stderr.read()) == (0, "")
     step(start(), 2)
+
+
+@pytest.fixture
+def hang_up():
+    """Sends this process SIGHUP, as a closed terminal does, while it serves."""
+    numbers = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
+    before = {number: signal.getsignal(number) for number in numbers}
+
+    def send(server, inherited):
+        signal.signal(signal.SIGHUP, inherited)
+        server.stop_on_signals()
+        signal.raise_signal(signal.SIGHUP)
+
+    yield send
+    for number, handler in before.items():
+        signal.signal(number, handler)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
+def test_a_closed_terminal_saves_the_streams_and_under_nohup_stops_nothing(
+    start, hang_up, batch, until, tmp_path
+):
+    server = start()
+    hang_up(server, signal.SIG_IGN)
+    server.infer(batch(), "a")
+    hang_up(server, lambda *_: pytest.fail("the process would have died unsaved"))
+    until((tmp_path / "checkpoints/stream-a.safetensors").exists)
+    assert [path.name for path in tmp_path.glob("checkpoints/s*")] == ["stream-a.safetensors"]
 
 
 def refusal(*options):

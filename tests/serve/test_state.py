@@ -1,6 +1,7 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from itertools import product
 
 import pytest
 import torch
@@ -170,14 +171,23 @@ def test_a_bad_checkpoint_stops_its_stream_alone_and_is_kept(
 
     streams = resume()
     assert "cannot resume" in streams["bad"].record()["error"]
-    with pytest.raises(TipiError, match="reset or delete it") as refusal:
-        streams.learn("bad", batch())
+    for first, last in product((False, True), repeat=2):
+        with pytest.raises(TipiError, match="reset or delete it") as refusal:
+            streams.learn("bad", batch(), first=first, last=last)
     streams.learn("good", batch())
     streams.checkpoint(NOW)
     assert (refusal.value.status, bad.read_bytes()) == (409, content)
 
     assert streams.reset("bad")["error"] is None
     assert torch.equal(streams.learn("bad", batch()), library()(batch()))
+
+
+def test_a_bad_checkpoint_moved_in_outlasts_the_start_of_a_sequence(resume, batch, tmp_path):
+    streams, bad = resume(), tmp_path / file_name("a")
+    bad.write_bytes(b"damaged")
+    with pytest.raises(TipiError, match="reset or delete it"):
+        streams.learn("a", batch(), first=True)
+    assert bad.read_bytes() == b"damaged"
 
 
 @pytest.mark.parametrize("forget", ["reset", "delete", "restart"])

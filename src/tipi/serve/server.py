@@ -2,6 +2,7 @@
 
 import signal
 import socket
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -58,5 +59,9 @@ class Server:
         self._intake.stopping = self._http.should_exit = True
 
     def stop_on_signals(self) -> None:
-        for number in (signal.SIGINT, signal.SIGTERM):
+        numbers = [signal.SIGINT, signal.SIGTERM]
+        # nohup ignores SIGHUP, so that the server outlives its terminal.
+        if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+            numbers.append(signal.SIGHUP)
+        for number in numbers:
             signal.signal(number, lambda *_: self.stop())

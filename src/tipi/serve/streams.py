@@ -43,6 +43,8 @@ class ServedStream:
     def learn(self, x: Tensor, *, afresh: bool) -> Any:
         """Answer a batch. Nothing changes unless it is answered."""
         with self._lock:
+            if afresh and not self._adapter and self.path.exists():
+                self.read()  # Only a reset or a deletion may remove a file that cannot be resumed.
             adapter = self._origin.fork() if afresh else self._adapter or self.read()
             output = adapter(x)
             if afresh:
