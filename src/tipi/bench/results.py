@@ -5,22 +5,23 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
 
 from tipi.bench.cell import CellRecord
 from tipi.common.errors import TipiError
-from tipi.common.files import sole_use
+from tipi.common.files import sole_use, writing
 
 FORMAT = 1
 
 
 class Results:
-    def __init__(self, file: BinaryIO) -> None:
-        self.file = file
+    def __init__(self, path: Path) -> None:
+        self.path = path
         self.records: dict[str, CellRecord] = {}
         """By cell id."""
-        file.seek(0)
-        for number, line in enumerate(file.readlines(), 1):
+        with path.open("a+b") as file:  # so that a file which takes no more is found out now
+            file.seek(0)
+            lines = file.readlines()
+        for number, line in enumerate(lines, 1):
             if line.strip():
                 self._read(line, number)
 
@@ -30,7 +31,7 @@ class Results:
         self.records[record["id"]] = json.loads(line)
 
     def _read(self, line: bytes, number: int) -> None:
-        where = f"{self.file.name}, line {number}"
+        where = f"{self.path}, line {number}"
         try:
             record = json.loads(line)
             if record["format"] > FORMAT:
@@ -42,15 +43,16 @@ class Results:
                     f"{where} is not a benchmark record; remove it, or choose another --out"
                 ) from None
             # A run was killed in the middle of this line, so its cell is still to do.
-            self.file.truncate(self.file.tell() - len(line))
+            os.truncate(self.path, self.path.stat().st_size - len(line))
         else:
             if not line.endswith(b"\n"):
                 self._write(b"\n")
 
     def _write(self, text: bytes) -> None:
-        self.file.write(text)
-        self.file.flush()
-        os.fsync(self.file.fileno())
+        with writing(self.path), self.path.open("ab") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
 
 
 @contextmanager
@@ -58,5 +60,5 @@ def open_results(folder: Path) -> Iterator[Results]:
     """Hold a folder's results for one run."""
     folder.mkdir(parents=True, exist_ok=True)
     refusal = f"another run is writing to {folder}; wait for it, or choose another --out"
-    with sole_use(folder / ".lock", refusal), (folder / "results.jsonl").open("a+b") as file:
-        yield Results(file)
+    with sole_use(folder / ".lock", refusal):
+        yield Results(folder / "results.jsonl")
