@@ -15,7 +15,13 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         host, asked = self.server, self.headers["Range"]
         host.requests.append((self.path[1:], asked))
+        host.agents.add(self.headers["User-Agent"])
         host.before_answering()
+        if host.refusals:
+            status, wait = host.refusals.pop(0)
+            self.send_response(status)
+            self.send_header("Retry-After", wait)
+            return self.end_headers()
         body = host.files.get(self.path[1:])
         if body is None:
             return self.send_error(404)
@@ -35,11 +41,15 @@ class Handler(BaseHTTPRequestHandler):
 
 
 class Host(ThreadingHTTPServer):
-    """A loopback file server. `cuts` lists how many bytes each next answer sends before closing."""
+    """A loopback file server. `cuts` lists how many bytes each next answer sends before closing.
+
+    `refusals` lists the status and the Retry-After of the answers that come before those.
+    """
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.files, self.requests, self.cuts = {}, [], []
+        self.agents, self.refusals, self.waits = set(), [], []
         self.ranges, self.content_type = True, "application/octet-stream"
         self.before_answering = lambda: None
 
@@ -56,6 +66,7 @@ def host(monkeypatch):
     """Every published file's address is turned to this server, so no test can leave the machine."""
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with Host() as server:
+        monkeypatch.setattr("tipi.data.download.sleep", server.waits.append)
         for name, file in FILES.items():
             monkeypatch.setitem(FILES, name, replace(file, url=server.url(name)))
         threading.Thread(target=server.serve_forever, args=(0.005,), daemon=True).start()

@@ -4,6 +4,7 @@ import sys
 import tarfile
 import threading
 from dataclasses import replace
+from datetime import datetime
 
 import pytest
 
@@ -36,13 +37,51 @@ def test_cut_connections_are_resumed_or_restarted(host, tmp_path, ranges, asked)
 
 
 def test_a_later_run_resumes_what_a_failed_one_left(host, tmp_path):
-    file, host.cuts = host.offer("a.bin", BODY), [100] * ATTEMPTS
+    file, host.cuts = host.offer("a.bin", BODY), [100] + [0] * ATTEMPTS
     with pytest.raises(TipiError, match="run again to resume"):
         provide(file, tmp_path, download=True)
-    assert contents(tmp_path) == {"a.bin.part": BODY[: 100 * ATTEMPTS]}
+    assert contents(tmp_path) == {"a.bin.part": BODY[:100]}
     provide(file, tmp_path, download=True)
     assert contents(tmp_path) == {"a.bin": BODY}
-    assert host.requests[-1] == ("a.bin", f"bytes={100 * ATTEMPTS}-")
+    assert host.requests[-1] == ("a.bin", "bytes=100-")
+
+
+def test_progress_renews_the_tries(host, tmp_path):
+    host.cuts = [100, *[0] * (ATTEMPTS - 1)] * 2 + [100] * ATTEMPTS
+    provide(host.offer("a.bin", BODY), tmp_path, download=True)
+    assert contents(tmp_path) == {"a.bin": BODY}
+    assert host.waits == [1, 2, 4, 8] * 2
+
+
+def test_the_same_bytes_again_are_no_progress(host, tmp_path):
+    host.cuts, host.ranges = [200, 100] * 50, False
+    with pytest.raises(TipiError, match="could not download"):
+        provide(host.offer("a.bin", BODY), tmp_path, download=True)
+    assert len(host.requests) == 1 + ATTEMPTS
+
+
+def test_a_busy_server_is_waited_for_and_told_who_asks(host, tmp_path, monkeypatch):
+    class Clock(datetime):
+        now = staticmethod(lambda zone: datetime(2030, 1, 1, tzinfo=zone))
+
+    monkeypatch.setattr("tipi.data.download.datetime", Clock)
+    dates = "Tue, 01 Jan 2030 00:02:00 GMT", "Mon Jan  1 00:00:00 2029"
+    host.refusals = [(429, "30"), (503, dates[0]), (503, dates[1]), (429, "soon")]
+    provide(host.offer("a.bin", BODY), tmp_path, download=True)
+    assert contents(tmp_path) == {"a.bin": BODY}
+    assert host.waits == [30, 120, 4, 8]
+    assert [agent.partition("/")[0] for agent in host.agents] == ["tipi-tta"]
+
+
+@pytest.mark.parametrize(
+    ("asked", "message", "waits"),
+    [("301", "wait of 301 s", []), ("300", "429", [300] * (ATTEMPTS - 1))],
+)
+def test_waiting_is_bounded(host, tmp_path, asked, message, waits):
+    host.refusals = [(429, asked)] * 50
+    with pytest.raises(TipiError, match=message):
+        provide(host.offer("a.bin", BODY), tmp_path, download=True)
+    assert host.waits == waits
 
 
 def test_a_run_killed_after_the_last_byte_is_finished(host, tmp_path):

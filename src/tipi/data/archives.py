@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import IO
 
 from tipi.common.errors import TipiError
+from tipi.common.files import writing
 
 
 def unpack(archive: Path) -> None:
@@ -22,11 +23,12 @@ def unpack(archive: Path) -> None:
         shutil.rmtree(staging)
     staging.mkdir()
     try:
-        if ".tar" in archive.suffixes:
-            _untar(archive, staging)
-        else:
-            with gzip.open(archive) as stream:
-                _write(stream, staging / archive.stem)
+        with writing(archive.parent):
+            if ".tar" in archive.suffixes:
+                _untar(archive, staging)
+            else:
+                with gzip.open(archive) as stream:
+                    _write(stream, staging / archive.stem)
         _merge(staging, archive.parent)
     except (tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError) as error:
         raise TipiError(

@@ -3,10 +3,14 @@
 import hashlib
 import tarfile
 from dataclasses import dataclass
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
 from http import HTTPStatus
 from http.client import HTTPException, IncompleteRead
+from importlib.metadata import version
 from pathlib import Path
 from ssl import SSLError
+from time import sleep
 from urllib.error import HTTPError, URLError
 from urllib.request import Request, urlopen
 
@@ -16,10 +20,15 @@ from rich.filesize import decimal
 from rich.progress import DownloadColumn, Progress
 
 from tipi.common.errors import TipiError
+from tipi.common.files import writing
 from tipi.data.archives import unpack
 
 ATTEMPTS = 5
+"""Tries in a row that may bring nothing new."""
 TIMEOUT_SECONDS = 60
+MAX_WAIT_SECONDS = 300
+"""The longest Retry-After that is waited for."""
+_BUSY = (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.SERVICE_UNAVAILABLE)
 
 
 @dataclass(frozen=True)
@@ -67,16 +76,7 @@ def provide(file: Download, folder: Path, member: str | None = None, *, download
 
 def _fetch(file: Download, path: Path) -> None:
     part = path.with_name(f"{path.name}.part")
-    for attempt in range(1, ATTEMPTS + 1):
-        try:
-            _receive(file.url, part)
-            break
-        except (URLError, HTTPException, ConnectionError, TimeoutError, SSLError) as error:
-            if isinstance(error, HTTPError) or attempt == ATTEMPTS:
-                raise TipiError(
-                    f"could not download {file.url} ({error}); run again to resume, or put the "
-                    f"file in {path.parent}"
-                ) from error
+    _receive_with_retries(file.url, part)
     if not _is_intact(file, part):
         part.unlink()
         raise TipiError(
@@ -86,10 +86,56 @@ def _fetch(file: Download, path: Path) -> None:
     part.replace(path)
 
 
+def _receive_with_retries(url: str, part: Path) -> None:
+    failures, furthest = 0, _size(part)
+    while True:
+        try:
+            return _receive(url, part)
+        except (URLError, HTTPException, ConnectionError, TimeoutError, SSLError) as error:
+            # Only new bytes are progress: a server that ignores ranges sends the same ones again.
+            failures = 0 if _size(part) > furthest else failures + 1
+            furthest = max(furthest, _size(part))
+            hopeless = isinstance(error, HTTPError) and error.code not in _BUSY
+            if hopeless or failures == ATTEMPTS:
+                raise TipiError(
+                    f"could not download {url} ({error}); run again to resume, or put the "
+                    f"file in {part.parent}"
+                ) from error
+            wait = max(_retry_after(error), 2**failures // 2)
+            if wait > MAX_WAIT_SECONDS:
+                raise TipiError(
+                    f"{url} asks for a wait of {wait:.0f} s ({error}); run again after that, or "
+                    f"put the file in {part.parent}"
+                ) from error
+            if wait:
+                Console(stderr=True).out(
+                    f"{url}: {error}; trying again in {wait:.0f} s", highlight=False
+                )
+                sleep(wait)
+
+
+def _retry_after(error: Exception) -> float:
+    """The seconds that a server asks us to wait, as a number or as a date (RFC 9110, 10.2.3)."""
+    asked = error.headers.get("Retry-After", "").strip() if isinstance(error, HTTPError) else ""
+    if asked.isdecimal():
+        return float(asked)
+    try:
+        date = parsedate_to_datetime(asked)
+    except ValueError:
+        return 0
+    return (date.replace(tzinfo=date.tzinfo or UTC) - datetime.now(UTC)).total_seconds()
+
+
+def _size(part: Path) -> int:
+    return part.stat().st_size if part.exists() else 0
+
+
 def _receive(url: str, part: Path) -> None:
     """Complete `part`. If the connection breaks, what has arrived stays in it."""
-    start = part.stat().st_size if part.exists() else 0
-    request = Request(url, headers={"Range": f"bytes={start}-"} if start else {})
+    # Some hosts refuse Python's stock agent.
+    request = Request(url, headers={"User-Agent": f"tipi-tta/{version('tipi-tta')}"})
+    if start := _size(part):
+        request.add_header("Range", f"bytes={start}-")
     try:
         response = urlopen(request, timeout=TIMEOUT_SECONDS)
     except HTTPError as error:
@@ -107,7 +153,7 @@ def _receive(url: str, part: Path) -> None:
             start = 0  # the server ignored the range, and sends everything
         total = None if response.length is None else start + response.length
         task = progress.add_task(part.stem, completed=start, total=total)
-        with part.open("ab" if start else "wb") as output:
+        with writing(part), part.open("ab" if start else "wb") as output:
             while chunk := response.read1(1 << 20):
                 progress.advance(task, output.write(chunk))
         # http.client reports a connection that closed early as an ordinary end of file.
