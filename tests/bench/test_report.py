@@ -1,12 +1,14 @@
 import base64
 import json
 import re
+import shutil
 from pathlib import Path
 
 import pytest
 
 from tipi.bench.report import write_report
 from tipi.bench.results import open_results
+from tipi.common.errors import TipiError
 
 VERSION_1 = Path(__file__).with_name("version-1.jsonl")
 
@@ -79,3 +81,23 @@ def test_a_report_with_no_results_says_so(bench):
     markdown, page = report(bench, lambda *cell: None)
     assert "| tipi | incomplete |" in markdown
     assert "Cells without a result: 2" in page
+
+
+@pytest.mark.parametrize("name", ["report.md", "report.html", "failures.log"])
+def test_a_users_own_file_stops_the_run_before_any_cell(bench, name):
+    mine = "# My notes\n\nI quote: Figures are means over shifts, then over seeds.\n"
+    bench.out.mkdir()
+    (bench.out / name).write_text(mine)
+    with pytest.raises(TipiError, match=f"{name} was not written by tipi bench"):
+        bench.run()
+    with pytest.raises(TipiError, match=name):  # as when it appears during a run
+        report(bench, made_up)
+    assert {path.name: path.read_text() for path in bench.out.iterdir()} == {name: mine}
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_the_first_releases_files_are_taken_for_our_own(bench):
+    shutil.copytree(VERSION_1.with_suffix(""), bench.out)
+    markdown, page = report(bench, made_up)
+    assert "| tipi | 50.0 |" in markdown
+    assert "<td>50.0</td>" in page

@@ -8,6 +8,7 @@ import jinja2
 
 from tipi.bench import figures, tables
 from tipi.bench.cell import CellRecord
+from tipi.bench.folder import check_ours
 from tipi.bench.plan import LabelledCell
 from tipi.bench.summary import sections
 from tipi.common.files import replacing
@@ -41,6 +42,7 @@ def write_report(
         lstrip_blocks=True,
     )
     environment.filters["markdown"] = _escape_markdown
+    check_ours(folder)  # again, as hours may have passed since the run began
     for name in ("report.md", "report.html"):
         with replacing(folder / name) as draft:
             draft.write_text(environment.get_template(name).render(values), encoding="utf-8")

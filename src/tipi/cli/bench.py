@@ -28,6 +28,7 @@ def bench(
 ) -> None:
     """Run methods × data × streams × batch sizes × seeds, and write results and a report."""
     from tipi.bench import cluster, local, runner
+    from tipi.bench.folder import FAILURES, check_ours, log_failure
     from tipi.bench.plan import plan
     from tipi.bench.report import write_report
     from tipi.bench.results import open_results
@@ -44,6 +45,7 @@ def bench(
         device = str(usable_device(device))
         execute = partial(local.execute, workers=workers or 1)
     settings = load_suite(suite)
+    check_ours(out)
     entries = plan(settings, device=device, download=download)
     failures = {}
     with open_results(out) as results:
@@ -53,15 +55,14 @@ def bench(
             if isinstance(outcome, local.Failure):
                 failures[entry.cell.id] = outcome.reason
                 typer.echo(f"[{count}/{len(todo)}] {entry} failed: {outcome.reason}", err=True)
-                with (out / "failures.log").open("a", encoding="utf-8") as log:
-                    log.write(f"{entry}: {outcome.reason}\n{outcome.details}\n")
+                log_failure(out, f"{entry}: {outcome.reason}\n{outcome.details}\n")
             else:
                 typer.echo(f"[{count}/{len(todo)}] {entry}: {outcome['accuracy']:.1%}")
         write_report(out, settings.title, entries, results.records, failures)
     typer.echo(f"Report: {out / 'report.html'}")
     if failures:
         typer.echo(
-            f"{len(failures)} of {len(todo)} cells failed; see {out / 'failures.log'}. "
+            f"{len(failures)} of {len(todo)} cells failed; see {out / FAILURES}. "
             "The next run tries them again.",
             err=True,
         )
