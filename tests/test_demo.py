@@ -2,6 +2,7 @@ import re
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from PIL import Image
 from typer.testing import CliRunner
 
@@ -9,6 +10,7 @@ from tipi.cli import app
 from tipi.common.errors import TipiError
 from tipi.data.datasets import open_dataset
 from tipi.demo import digits as demo
+from tipi.demo.picture import CREATOR, DEFAULT_PICTURE, is_ours
 
 
 def run(*arguments):
@@ -42,6 +44,36 @@ def test_the_table_holds_what_was_measured_with_the_options_given(tmp_path, monk
     figures = run("--seed", "7", "--batch-size", "33", "--out", str(out))
     assert figures.tolist() == [[50, 0, 0, 0, 12.5], [100, 50, 0, 0, 37.5], [100, 100, 50, 0, 62.5]]
     assert "<svg" in out.read_text()
+
+
+@pytest.fixture
+def no_training(monkeypatch):
+    hits = np.ones(len(demo.STRETCHES) * demo.STRETCH, bool)
+    monkeypatch.setattr(demo, "compare", lambda **_: dict.fromkeys("abc", hits))
+
+
+@pytest.mark.usefixtures("no_training")
+@pytest.mark.parametrize("suffix", ["png", "svg", "pdf"])
+def test_the_demo_replaces_its_own_picture_and_no_other_unless_told_to(tmp_path, suffix):
+    out = tmp_path / f"mine.{suffix}"
+    Figure().savefig(out)
+    mine = out.read_bytes()
+    with pytest.raises(TipiError, match="already exists"):
+        run("--out", str(out))
+    assert out.read_bytes() == mine
+    run("--out", str(out), "--overwrite")
+    assert out.read_bytes() != mine
+    assert is_ours(out)
+
+
+@pytest.mark.usefixtures("no_training")
+def test_the_first_releases_picture_is_replaced(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Figure().savefig(DEFAULT_PICTURE)
+    assert not is_ours(DEFAULT_PICTURE)
+    Figure(figsize=(9, 4.5), dpi=150).savefig(DEFAULT_PICTURE)
+    run()
+    assert CREATOR.encode() in DEFAULT_PICTURE.read_bytes()
 
 
 def test_the_stream_is_seeded_and_starts_with_untouched_unseen_digits():

@@ -15,6 +15,7 @@ from tipi.common.files import replacing
 from tipi.data.corruptions import corrupt
 from tipi.data.dataset import Pixels
 from tipi.data.datasets import open_dataset
+from tipi.demo.picture import CREATOR
 from tipi.methods import DEFAULT
 from tipi.models.preprocessing import Preprocessing
 from tipi.models.resnets import resnet
@@ -101,4 +102,4 @@ def draw(results: dict[str, Hits], title: str, path: Path) -> None:
     axes.set(xlim=(0, len(STRETCHES) * STRETCH), ylim=(0, 110))
     axes.legend(loc="lower left")
     with replacing(path) as draft:
-        figure.savefig(draft)
+        figure.savefig(draft, metadata={"Creator": CREATOR})
