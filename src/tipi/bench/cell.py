@@ -2,10 +2,11 @@
 
 import platform
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from importlib.metadata import version
+from inspect import isfunction
 from pathlib import Path
 from typing import Any
 
@@ -14,16 +15,20 @@ import torch
 
 import tipi
 from tipi.bench import metrics
+from tipi.bench.code import code_fingerprint
 from tipi.bench.samples import Sample, digest
+from tipi.bench.syntax import Reference
 from tipi.common.errors import TipiError
 from tipi.data.dataset import Dataset, Indices
 from tipi.data.streams import Order, Phases, Shift, play
-from tipi.methods import Method
-from tipi.models import Pretrained, fingerprint, load_model
+from tipi.methods import METHODS, Method
+from tipi.models import Pretrained, factory, fingerprint, load_model
 from tipi.predict import loop
 
 CellRecord = dict[str, Any]
 """A line of results.jsonl."""
+
+_BUILT_IN = {kind.__name__ for kind in METHODS.values() if kind.__module__.startswith("tipi.")}
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,9 @@ class Contents:
     data: list[str]
     """One for each of the stream's shifts."""
     source_data: str | None
+    model_code: str
+    method_code: str
+    harness_code: str
     tipi: str = version("tipi-tta")
     torch: str = str(torch.__version__)
 
@@ -83,7 +91,36 @@ class Cell:
 def model_fingerprint(model: Pretrained) -> str:
     """Of the weights and the layers, as another activation changes the answer too."""
     layers = re.sub(r" at 0x\w+", "", repr(model.module))
-    return digest([fingerprint(model.module), layers])
+    # A layer's repr leaves out some of its settings, such as the number of attention heads.
+    numbers = [
+        {k: v for k, v in vars(layer).items() if isinstance(v, int | float) and k[0] != "_"}
+        for layer in model.module.modules()
+    ]
+    return digest([fingerprint(model.module), layers, numbers])
+
+
+def model_code(name: str, model: Pretrained) -> str:
+    """Of its factory, its layers' classes, and the functions that those hold."""
+    layers = list(model.module.modules())
+    roots: set[object] = {*map(type, layers)}
+    roots |= {value for layer in layers for value in vars(layer).values() if isfunction(value)}
+    if factory.NAME.fullmatch(name):
+        module, _, function = name.partition(":")
+        roots.add(Reference(module, (function,)))
+    return _code(roots)
+
+
+def method_code(kind: type[Method]) -> str:
+    return _code([kind])
+
+
+def harness_code() -> str:
+    """Of all that `measure` runs for every method: the adapter, the loop and the readers."""
+    return _code([measure])
+
+
+def _code(roots: Iterable[object]) -> str:
+    return code_fingerprint(roots, choices=_BUILT_IN)
 
 
 def measure(cell: Cell) -> CellRecord:
@@ -96,11 +133,14 @@ def measure(cell: Cell) -> CellRecord:
         model_fingerprint(model),
         [dataset.fingerprint for dataset in data.values()],
         clean.fingerprint if clean else None,
+        model_code(cell.model, model),
+        method_code(type(cell.method)),
+        harness_code(),
     )
     if changed := [key for key, value in vars(found).items() if value != vars(cell.contents)[key]]:
         raise TipiError(
             f"not the same as when the run began: {', '.join(changed)}; run again, and see that "
-            "every machine has the same files and versions"
+            "every machine has the same files, code and versions"
         )
     return {
         "id": cell.id,

@@ -15,7 +15,7 @@ from typing import cast
 from tipi.bench.cell import Cell, CellRecord, measure
 
 # Imported once, by the process that cells are forked from. Each takes longer than a small cell.
-PRELOAD = [__name__, "timm", "sklearn.datasets", "tipi.bench.smoke"]
+PRELOAD = [__name__, "timm", "sklearn.datasets", "tipi.bench.smoke", "tipi.bench.preload"]
 
 
 @dataclass(frozen=True)

@@ -3,14 +3,22 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from itertools import product
 from pathlib import Path
 
 import torch
 
 import tipi
-from tipi.bench.cell import Cell, Contents, StreamSettings, model_fingerprint
+from tipi.bench.cell import (
+    Cell,
+    Contents,
+    StreamSettings,
+    harness_code,
+    method_code,
+    model_code,
+    model_fingerprint,
+)
 from tipi.bench.samples import Sample, generated
 from tipi.bench.suite import DataEntry, DataSource, MethodEntry, Suite
 from tipi.common.errors import TipiError
@@ -85,6 +93,9 @@ def _entries(
         return
     model = _open_model(data.model, data.weights)
     weights, classes = model_fingerprint(model), _count_classes(model)
+    contents = partial(
+        Contents, weights, model_code=model_code(data.model, model), harness_code=harness_code()
+    )
     sample = replace(_sample(data, data.crop), classes=tuple(data.classes or ()))
 
     @cache
@@ -109,6 +120,7 @@ def _entries(
     for order, (entry, method) in product(suite.streams, methods):
         if entry.streams and order.label not in entry.streams:
             continue
+        code = method_code(type(method))
         for seed, batch_size, phases in product(
             entry.seeds or suite.seeds,
             entry.batch_sizes or suite.batch_sizes,
@@ -125,10 +137,10 @@ def _entries(
                 batch_size=batch_size,
                 seed=seed,
                 device=device,
-                contents=Contents(
-                    weights,
+                contents=contents(
                     [fingerprint(shift) for shift in stream.shifts],
                     clean_fingerprint if entry.source_data else None,
+                    method_code=code,
                 ),
             )
             yield LabelledCell(data.label, order.label, entry.label, cell)

@@ -4,22 +4,27 @@ import hashlib
 import json
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
-from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
 
+from tipi.bench.code import code_fingerprint
+from tipi.bench.syntax import Reference
 from tipi.common.errors import TipiError
 from tipi.common.files import cache_folder, replacing
 from tipi.data import fingerprints
 from tipi.data.arrays import write_npy
-from tipi.data.corruptions.catalogue import REVISION, corrupt_nth
+from tipi.data.corruptions.catalogue import corrupt_nth
 from tipi.data.dataset import Dataset, Images, Indices, Pixels, read_all
 from tipi.data.datasets import CORRUPTED, open_dataset
 from tipi.data.labels import class_indices
 from tipi.data.official import OFFICIAL
 from tipi.data.streams import Shift
 from tipi.models import Preprocessing, Pretrained
+
+# Taken on import, so that they describe the code that this process runs, whatever is edited later.
+_CORRUPTING = code_fingerprint([corrupt_nth], dependencies=True)
+_PREPARING = code_fingerprint([Reference(__name__)], dependencies=True)
 
 
 def digest(value: object) -> str:
@@ -28,7 +33,7 @@ def digest(value: object) -> str:
 
 def generated(fingerprint: str) -> str:
     """The fingerprint of a sample once it is corrupted here."""
-    return digest([fingerprint, REVISION])
+    return digest([fingerprint, _CORRUPTING])
 
 
 @dataclass(frozen=True)
@@ -108,7 +113,7 @@ class Sample:
 
 def _cached(dataset: Dataset, images: Iterable[Pixels], folder: str) -> Dataset:
     """`dataset` with `images` for its own, mapped from a file that is written only once."""
-    path = cache_folder() / folder / f"{version('tipi-tta')}-{dataset.fingerprint}.npy"
+    path = cache_folder() / folder / f"{digest([dataset.fingerprint, _PREPARING])}.npy"
     if not path.exists():
         # Processes that race here write the same bytes, and each rename is whole.
         with replacing(path) as draft, draft.open("wb") as file:
