@@ -39,5 +39,7 @@ def main() -> None:
         message += "; check the path"
     except (TipiError, OSError) as error:
         message = str(error)
-    typer.echo(f"error: {message}", err=True)
+    from tipi.cli.terminal import console
+
+    console.print(f"error: {message}")
     sys.exit(2)
