@@ -163,3 +163,23 @@ def test_y_is_kept_as_the_labels_and_other_arrays_are_named(tmp_path):
     np.savez(tmp_path / "in.npz", x=IMAGES, y=[3, 1, 4, 1], cameras=[0, 0, 1, 1])
     assert "not copied: cameras;" in run(tmp_path / "in.npz", tmp_path, *FOG).stderr
     assert read_arrays(tmp_path / "fog/2.npz")[1].tolist() == [3, 1, 4, 1]
+
+
+def test_labels_stay_text_and_are_read_back(tmp_path):
+    source = folder(tmp_path / "in", "a.jpg", "b.png", "c.png")
+    (source / "labels.csv").write_text("a.jpg,=1+1\nb.png,''@x\nc.png,'tis\n")
+    run(source, tmp_path / "out", *FOG)
+    written = (tmp_path / "out/fog/2/labels.csv").read_text()
+    assert written == "file,label\na.png,'=1+1\nb.png,''@x\nc.png,'tis\n"
+    assert labelled(tmp_path / "out/fog/2") == {"a.png": "=1+1", "b.png": "'@x", "c.png": "'tis"}
+
+
+def test_each_page_is_copied_at_the_stated_depth(tmp_path):
+    grey = IMAGES[:2, ..., 0]
+    first, second = map(Image.fromarray, np.rint(grey * (1023 / 255)).astype(np.uint16))
+    first.save(tmp_path / "a.tif", append_images=[second])
+    (tmp_path / "labels.csv").write_text("a.tif,7\n")
+    assert run(tmp_path, tmp_path / "out", *FOG, "--bit-depth", "10").exit_code == 0
+    assert labelled(tmp_path / "out/fog/2") == {"a#0.png": "7", "a#1.png": "7"}
+    pixels = [read_image(file) for file in list_images(tmp_path / "out/fog/2")]
+    assert np.array_equal(pixels, corrupted(grey[..., None].repeat(3, 3), "fog", 2))

@@ -107,3 +107,24 @@ def test_a_folder_named_like_an_official_set_is_never_mistaken_for_it(tmp_path, 
     with pytest.raises(TipiError, match="both"):
         open_dataset("digits")
     assert len(open_dataset("./digits")) == 1
+
+
+@pytest.mark.parametrize("name", ["set", "set.npz"])
+def test_a_stated_bit_depth_scales_the_images_and_enters_the_fingerprint(tmp_path, name):
+    values = np.full((5, 5), 1023, np.uint16)
+    np.savez(tmp_path / "set.npz", images=values[None], labels=[0])
+    (tmp_path / "set/cat").mkdir(parents=True)
+    Image.fromarray(values).save(tmp_path / "set/cat/a.png")
+    ten, twelve = (open_dataset(str(tmp_path / name), bit_depth=bits) for bits in (10, 12))
+    assert (levels(ten), levels(twelve)) == ([255], [64])
+    assert ten.fingerprint != twelve.fingerprint
+    with pytest.raises(TipiError, match="from 8 to 16"):
+        open_dataset(str(tmp_path / name), bit_depth=4095)
+
+
+def test_each_page_is_an_image_of_its_files_class(tmp_path):
+    source = fill(tmp_path, "cat/a.tif", "dog/b.png")
+    first, second = (Image.new("L", (5, 4), level) for level in (7, 8))
+    first.save(tmp_path / "cat/a.tif", append_images=[second])
+    data = open_dataset(source)
+    assert (data.labels.tolist(), levels(data)) == ([0, 0, 1], [7, 8, 1])

@@ -10,9 +10,9 @@ RGB = np.random.default_rng(0).integers(0, 256, (5, 6, 9, 3), dtype=np.uint8)
 RGB[0] = RGB[0] % 2  # On its own, this image would pass for 0..1.
 
 
-def read(tmp_path, values):
+def read(tmp_path, values, **options):
     np.save(tmp_path / "a.npy", values)
-    images, _ = read_arrays(tmp_path / "a.npy")
+    images, _ = read_arrays(tmp_path / "a.npy", **options)
     return np.stack([images[i] for i in range(len(images))])
 
 
@@ -99,3 +99,12 @@ def test_a_compressed_archive_is_never_loaded_whole(tmp_path):
         assert tracemalloc.get_traced_memory()[1] < values.nbytes / 3
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize(("dtype", "bits"), [("u2", 8), ("u2", 10), (">u2", 14), ("i4", 12)])
+def test_fewer_bits_than_the_type_holds_must_be_stated(tmp_path, dtype, bits):
+    values = np.rint(RGB * ((2**bits - 1) / 255)).astype(dtype)
+    with pytest.raises(TipiError, match=r"a\.npy.*--bit-depth"):
+        read(tmp_path, values)
+    assert np.array_equal(read(tmp_path, values, bit_depth=bits), RGB)
+    assert np.array_equal(read(tmp_path, values[:1], bit_depth=bits), RGB[:1])

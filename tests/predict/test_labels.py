@@ -9,8 +9,9 @@ IDS = ["n01", "n02", "n03", "n04", "n05"]
 
 
 def read(tmp_path, text, names=("images/a, b.jpg", "images/cafe\u0301.PNG")):
-    (tmp_path / "labels.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
-    return labels_for([tmp_path / name for name in names], tmp_path)
+    (root := tmp_path / "set").mkdir(exist_ok=True)
+    (root / "labels.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
+    return labels_for([root / name for name in names], root)
 
 
 @pytest.mark.parametrize(
@@ -23,6 +24,8 @@ def read(tmp_path, text, names=("images/a, b.jpg", "images/cafe\u0301.PNG")):
         "Survey;;;\n;label;note;path\n0;3;x;a, b.jpg\n1;1;;café.PNG\n2;4;;other.jpg\n",
         "C:\\set\\images\\a, b.jpg;3.000000e+00\nC:\\set\\images\\café.PNG;1.000000\n",
         "id;class\na, b;03\ncafé;1\n",
+        "Labels;\nid;class\na, b;03\ncafé;1\n",
+        'file;label;note\na, b.jpg;3;"two\nlines; really"\ncafé.PNG;1;5" wide\n',
     ],
 )
 def test_tables_as_people_save_them(tmp_path, text):
@@ -33,16 +36,64 @@ def test_folders_tell_equal_names_apart(tmp_path):
     text = "train/1.png,0\nval/1.png,1\ntrain/2.png,2\n"
     assert read(tmp_path, text, ["val/1.png", "val/2.png"]) == ["1", None]
     assert read(tmp_path, "1.png,0\nval/1.png,1\n", ["1.png", "val/1.png"]) == ["0", "1"]
-    assert read(tmp_path, "/x/1.png,0\n/x/y/2.png,1\n", ["1.png", "y/2.png"]) == ["0", "1"]
+    assert read(tmp_path, "/x/set/1.png,0\n/x/set/y/2.png,1\n", ["1.png", "y/2.png"]) == ["0", "1"]
     with pytest.raises(TipiError, match="fits both"):
         read(tmp_path, "1.png,0\n", ["a/1.png", "b/1.png"])
 
 
-def test_a_table_for_another_split_labels_nothing(tmp_path):
+@pytest.mark.parametrize(
+    ("row", "image"),
+    [
+        ("train/1.png", "val/1.png"),
+        ("monday/1.png", "other/1.png"),
+        ("monday/1.png", "1.png"),
+        ("/data/monday/camera/1.png", "camera/1.png"),
+        ("1.jpg", "1.png"),
+    ],
+)
+def test_no_label_is_guessed_across_folders_or_extensions(tmp_path, row, image):
     with pytest.raises(TipiError, match="none of the images"):
-        read(tmp_path, "train/1.png,0\n", ["val/1.png"])
-    assert read(tmp_path, "validation/1.png,0\n", ["val/1.png"]) == ["0"]
-    assert read(tmp_path, "val/1.png,0\n", ["noisy/1.png"]) == ["0"]
+        read(tmp_path, f"{row},0\n", [image])
+    assert read(tmp_path, f"{row},0\nb.png,1\n", [image, "b.png"]) == [None, "1"]
+
+
+@pytest.mark.parametrize("heading", [",id,label", '"","id","label"', "Unnamed: 0,id,y_true,label"])
+def test_row_numbers_are_not_file_names(tmp_path, heading):
+    guess = "0," * ("y_true" in heading)
+    rows = [f"{row},{name},{guess}{name % 3}" for row, name in enumerate([4, 2, 0, 5, 1, 3])]
+    names = [f"{name}.png" for name in range(6)]
+    assert read(tmp_path, "\n".join([heading, *rows]), names) == list("012012")
+
+
+def test_two_columns_that_could_be_the_names_need_a_heading(tmp_path):
+    rows, names = "0,1,cat\n1,0,dog\n", ["0.png", "1.png"]
+    with pytest.raises(TipiError, match=r"columns 1 and 2.*head it `file`"):
+        read(tmp_path, f"row,id,label\n{rows}", names)
+    assert read(tmp_path, f"row,file,label\n{rows}", names) == ["dog", "cat"]
+
+
+@pytest.mark.parametrize("suffix", [".png", ""])
+@pytest.mark.parametrize("later", ["", '"open too', '5"', "x" * 200_000], ids=len)
+def test_an_unclosed_quote_is_named_by_its_line(tmp_path, suffix, later):
+    text = f'file,label,note\na{suffix},0,\nb{suffix},1,"open\nc{suffix},2,{later}\n'
+    with pytest.raises(TipiError, match=r"line 3: a quote"):
+        read(tmp_path, text, ["a.png", "b.png", "c.png"])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize(
+    ("name", "label"), [("café", "1"), ("ø", "rosé"), ("ÀÉ°±²", "Größe"), ("a", "€5"), ("a", "1")]
+)
+def test_short_tables_in_each_encoding(tmp_path, encoding, name, label):
+    for heading in ("", "file,label\r\n"):
+        text = f"{heading}{name}.png,{label}\r\n".encode(encoding)
+        assert read(tmp_path, text, [f"{name}.png"]) == [label]
+
+
+@pytest.mark.parametrize("encoding", ["cp1251", "cp866", "gb18030"])
+def test_names_in_another_encoding_label_nothing(tmp_path, encoding):
+    text = "a.png,0\nкот.png,1\nдом.png,2\n".encode(encoding)
+    assert read(tmp_path, text, ["a.png", "дом.png", "кот.png"]) == ["0", None, None]
 
 
 @pytest.mark.parametrize(
@@ -50,8 +101,10 @@ def test_a_table_for_another_split_labels_nothing(tmp_path):
     [
         ("café.PNG,1\nimages/café.PNG,2\n", "line 2.*both"),
         ("café.PNG,1,2\n", "which column"),
+        (",id\n0,café\n", "which column holds the labels"),
         ("other.png,1\n", "none of the images"),
-        ("café.PNG,1\n".encode("cp1252"), "UTF-8"),
+        (b"\x81.png,1\n", "UTF-8"),
+        ("id,label\n1,café,3\n", "line 2: more cells"),
         ("", "two columns"),
     ],
 )
@@ -86,11 +139,6 @@ def test_the_imagenet_sample(shared):
     assert labels[:2] == ["472", "260"]
     assert all(labels)
     assert labels_for(files, root / "images", root / "labels.csv") == labels
-
-
-def test_a_row_falls_back_to_its_stem(tmp_path):
-    text = "a.jpg,0\nb.jpg,1\nb.png,2\nc.1,3\n"
-    assert read(tmp_path, text, ["a.png", "b.png", "c.png"]) == ["0", "2", None]
 
 
 def test_numbers_are_never_part_names_and_part_indices():

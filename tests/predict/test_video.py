@@ -11,22 +11,40 @@ from tipi.predict.inputs import open_inputs
 FRAMES = np.random.default_rng(0).integers(0, 256, (6, 16, 32, 3), dtype=np.uint8)
 
 
-def record(path, rotation=0):
+def record(path, rotation=0, mirrored=False):
     with av.open(str(path), "w", options={"movflags": "faststart"}) as container:
         container.metadata["title"] = "Cafe"
         stream = container.add_stream("png", rate=10, width=32, height=16, pix_fmt="rgb24")
-        stream.set_display_rotation(rotation)
+        stream.set_display_rotation(rotation, hflip=mirrored)
         for pixels in FRAMES:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels)))
         container.mux(stream.encode())
     return path
 
 
+@pytest.mark.parametrize("mirrored", [False, True])
 @pytest.mark.parametrize("turns", [0, 1, -1, 2])
-def test_frames_come_upright_and_in_order(tmp_path, turns):
-    path = record(tmp_path / "12:30 é.MOV", 90 * turns)
+def test_frames_come_upright_and_in_order(tmp_path, turns, mirrored):
+    path = record(tmp_path / "12:30 é.MOV", 90 * turns, mirrored)
+    turned = np.rot90(FRAMES, turns, axes=(1, 2))
     assert count_frames(path) == 6
-    assert np.array_equal(list(read_frames(path)), np.rot90(FRAMES, turns, axes=(1, 2)))
+    assert np.array_equal(list(read_frames(path)), turned[:, :, ::-1] if mirrored else turned)
+
+
+# The last two are the reference white of HDR video, which is 58% in PQ and 75% in HLG.
+@pytest.mark.parametrize(("curve", "level", "shown"), [(1, 40, 40), (16, 148, 255), (18, 191, 255)])
+@pytest.mark.parametrize("value_range", [1, 2])
+def test_the_declared_range_and_hdr_curve_are_heeded(tmp_path, value_range, curve, level, shown):
+    with av.open(str(path := tmp_path / "a.mkv"), "w") as container:
+        stream = container.add_stream("ffv1", rate=5, width=32, height=16, pix_fmt="yuv420p10le")
+        stream.codec_context.color_trc, stream.codec_context.color_range = curve, value_range
+        frame = av.VideoFrame.from_ndarray(np.full((16, 32, 3), level, np.uint8))
+        container.mux(
+            stream.encode(frame.reformat(format="yuv420p10le", dst_color_range=value_range))
+        )
+        container.mux(stream.encode())
+    [pixels] = read_frames(path)
+    assert pixels.mean() == pytest.approx(shown, abs=4)
 
 
 def test_a_title_that_is_not_utf8_is_no_obstacle(tmp_path):

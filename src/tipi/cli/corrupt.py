@@ -6,6 +6,8 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from tipi.cli.image_options import BitDepth
+
 
 def corrupt(
     source: Annotated[Path, Argument(metavar="INPUT", help="An image folder, .npy or .npz.")],
@@ -24,6 +26,7 @@ def corrupt(
             show_default="unchanged",
         ),
     ] = None,
+    bit_depth: BitDepth = None,
 ) -> None:
     """Write corrupted copies of images, with their labels, to rehearse drift."""
     from rich.progress import MofNCompleteColumn, Progress
@@ -40,15 +43,22 @@ def corrupt(
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     with Progress(*columns, console=console, transient=True) as progress:
         copier = Copier(
-            variants, out, seed, size, progress.track, lambda why: console.print(f"failed: {why}")
+            variants,
+            out,
+            seed,
+            size,
+            progress.track,
+            report=lambda why: console.print(f"failed: {why}"),
+            note=console.print,
+            bit_depth=bit_depth,
         )
-        outcome = copier.copy(source)
+        summary = copier.copy(source)
     others = f" and {len(variants) - 1} more like it" if len(variants) > 1 else ""
-    console.print(f"wrote {outcome.written} images to {outcome.paths[0]}{others}")
-    if outcome.left_out:
-        console.print(f"not copied: {', '.join(outcome.left_out)}; only images and `labels` are")
-    if size is None and outcome.side > 256:
+    console.print(f"wrote {summary.written} images to {summary.paths[0]}{others}")
+    if summary.left_out:
+        console.print(f"not copied: {', '.join(summary.left_out)}; only images and `labels` are")
+    if size is None and summary.side > 256:
         console.print("shrinking these for a model weakens noise and blur; give its size as --size")
-    if outcome.failed:
-        console.print(f"{outcome.failed} failed, as listed above")
+    if summary.failed:
+        console.print(f"{summary.failed} failed, as listed above")
         raise typer.Exit(1)

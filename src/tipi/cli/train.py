@@ -8,6 +8,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from tipi.cli.image_options import BitDepth
 from tipi.cli.options import Device, Download
 
 SCRATCH_RATE = 3e-3
@@ -35,6 +36,7 @@ def train(
     ] = None,
     held_out: Annotated[float, Option(help="The fraction kept aside to measure accuracy.")] = 0.1,
     flip: Annotated[bool, Option("--flip", help="Mirror at random. Not for digits.")] = False,
+    bit_depth: BitDepth = None,
     root: Annotated[Path | None, Option(help="Where a named data set's files are.")] = None,
     download: Download = False,
     device: Device = None,
@@ -62,7 +64,9 @@ def train(
     folder.check_vacant(out)
     # A named set opens its test images unless told otherwise.
     split = "train" if data in OFFICIAL else None
-    dataset = open_dataset(data, root=root, split=split, download=download)
+    dataset = open_dataset(
+        data, root=root, split=split, download=download, bit_depth=bit_depth, note=console.print
+    )
     start, dataset = starting_point(model, dataset, weights=weights, size=size, seed=seed)
     out.parent.mkdir(parents=True, exist_ok=True)
     tempfile.TemporaryFile(dir=out.parent).close()  # fail now, not after hours of training
@@ -88,6 +92,7 @@ def train(
         "weights": weights and str(weights),
         "data": data,
         "data_fingerprint": dataset.fingerprint,
+        "bit_depth": bit_depth,
         "images": len(dataset),
         "settings": asdict(settings),
         "history": [asdict(epoch) for epoch in history],

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from tipi.common.errors import TipiError
+from tipi.common.special_files import check_regular
 from tipi.data.dataset import Pixels
 from tipi.data.images import check_size, to_rgb
 from tipi.data.levels import to_bytes, white_level
@@ -44,9 +45,10 @@ class ArrayImages:
 
 
 def read_arrays(
-    path: Path, *, labelled: bool = True
+    path: Path, *, labelled: bool = True, bit_depth: int | None = None
 ) -> tuple[ArrayImages, NDArray[np.int64] | None]:
     """The images of a `.npy` or `.npz` file, and if `labelled`, any `labels` or `y` array."""
+    check_regular(path)
     with _reading(path):
         if path.suffix.lower() == ".npz":
             names, arrays = _unpack(path, _LABELS if labelled else ())
@@ -58,13 +60,15 @@ def read_arrays(
         key = next((name for name in _LABELS if labelled and name in arrays), None)
         labels = _whole_numbers(arrays[key], len(values)) if key else None
         unread = [name for name in names if name not in (images, key)]
-        return ArrayImages(path, values, white_level(values), unread), labels
+        white = white_level(values[..., :3], bit_depth)  # Opaque alpha says nothing of the depth.
+        return ArrayImages(path, values, white, unread), labels
 
 
 def read_label_array(path: Path, count: int) -> NDArray[np.int64]:
     """One class index for each of `count` images, from a `.npy` file."""
     if path.suffix.lower() != ".npy":
         raise TipiError(f"{path} cannot label an array; give a .npy of one class index per image")
+    check_regular(path)
     with _reading(path):
         return _whole_numbers(_map(path), count)
 

@@ -2,46 +2,90 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL.ImageFile import ImageFile
 
 from tipi.common.errors import TipiError
+from tipi.common.special_files import open_regular
+from tipi.data.colour_profiles import to_srgb
 from tipi.data.dataset import Pixels
-from tipi.data.levels import to_bytes, white_level
+from tipi.data.deep_images import to_eight_bits
+from tipi.data.pages import JPEG_SUFFIXES, Page, open_image, page_numbers, turned_to
 
 MAX_PIXELS = 80_000_000
-_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "JPEG2000")
-# HEIC cannot be read. It is listed so that a phone's photos are reported, not passed over.
 SUFFIXES = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif"),
-    *(".ppm", ".pgm", ".pbm", ".pnm", ".avif", ".jp2", ".heic", ".heif"),
+    *JPEG_SUFFIXES,
+    *(".png", ".apng", ".webp", ".tif", ".tiff", ".bmp", ".gif"),
+    *(".ppm", ".pgm", ".pbm", ".pnm", ".avif", ".jp2", ".heic", ".heif", ".hif"),
 )
 COPY_MARK = ".tipi-corrupt"
 """An empty file in each folder of corrupted copies, which is then read only if asked for."""
 _LITTER = (".", "__MACOSX", "@eaDir", "$RECYCLE.BIN")
+_NOT_INPUTS = ("labels.csv", "thumbs.db", "desktop.ini")
 _TOO_LARGE = f"larger than the limit of {MAX_PIXELS:,} pixels; scale it down"
 
 
-def read_image(path: Path, least: int | None = None) -> Pixels:
-    # Given a name, Pillow maps an uncompressed TIFF, and scrambles it if it is rotated.
-    return decode_image(lambda: path.open("rb"), str(path), least)
+def read_image(
+    path: Path, least: int | None = None, *, page: int | None = None, bit_depth: int | None = None
+) -> Pixels:
+    """As `decode_image`. A file of several pages needs `page`, a number from `list_pages`."""
+    opener = partial(open_regular, path)
+    if page is None:
+        return decode_image(opener, str(path), least, bit_depth=bit_depth)
+    with _decoding(str(Page(path, page))), turned_to(path, page) as image:
+        return _as_shown(image, opener, bit_depth)
 
 
-def decode_image(opener: Callable[[], IO[bytes]], name: str, least: int | None = None) -> Pixels:
-    """The picture as a viewer shows it: upright, and on white where it is transparent.
+def decode_image(
+    opener: Callable[[], IO[bytes]],
+    name: str,
+    least: int | None = None,
+    *,
+    bit_depth: int | None = None,
+) -> Pixels:
+    """The picture as a viewer shows it: upright, in sRGB, and on white where it is transparent.
 
     A large JPEG decodes several times faster if it may shrink, to `least` pixels a side or more.
+    `bit_depth` is how many bits are in use in a 16-bit file that does not say.
     """
+    with _decoding(name), opener() as file, open_image(file) as image:
+        check_size(*image.size)
+        if len(numbers := page_numbers(image)) > 1:
+            raise TipiError(
+                f"is a {image.format} file of {len(numbers)} pages or frames, where one picture "
+                "is expected; save each as an image of its own"
+            )
+        image.seek(numbers[0])
+        if least and image.format in ("JPEG", "MPO"):
+            image.draft(None, (least, least))
+        return _as_shown(image, opener, bit_depth)
+
+
+def _as_shown(image: ImageFile, opener: Callable[[], IO[bytes]], bit_depth: int | None) -> Pixels:
+    @contextmanager
+    def reopen() -> Iterator[ImageFile]:
+        with opener() as file, open_image(file) as again:
+            again.seek(image.tell())
+            yield again
+
+    check_size(*image.size)
+    pixels = to_rgb(to_eight_bits(image, reopen, bit_depth), image.info.get("icc_profile"))
+    # The TIFF and HEIF decoders turn the picture themselves, and by now have cleared this tag.
+    return _upright(pixels, image.getexif().get(ExifTags.Base.Orientation, 1))
+
+
+@contextmanager
+def _decoding(name: str) -> Iterator[None]:
     try:
-        with opener() as file, Image.open(file, formats=_FORMATS) as image:
-            check_size(*image.size)
-            image.draft(None, (least, least) if least else None)
-            pixels = to_rgb(image)
-            return _upright(pixels, image.getexif().get(ExifTags.Base.Orientation, 1))
+        yield
     except Image.DecompressionBombError as error:
         raise TipiError(f"{name}: {_TOO_LARGE}") from error
     except UnidentifiedImageError as error:
@@ -65,20 +109,35 @@ def check_size(width: int, height: int) -> None:
         raise TipiError(f"{width}x{height} is {_TOO_LARGE}")
 
 
-def to_rgb(image: Image.Image) -> Pixels:
-    if image.mode.startswith(("I", "F")):  # Pillow's own conversion would clip these at 255.
-        values = np.asarray(image)
-        sixteen_bits = image.mode.startswith("I;16") or (image.format, image.mode) == ("PPM", "I")
-        image = Image.fromarray(to_bytes(values, 65535 if sixteen_bits else white_level(values)))
-    if image.has_transparency_data:
+def to_rgb(image: Image.Image, profile: bytes | None = None) -> Pixels:
+    image = to_srgb(image, profile)
+    if image.mode == "RGBA":
         paper = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(paper, image.convert("RGBA"))
-    return np.array(image if image.mode == "RGB" else image.convert("RGB"))
+        image = Image.alpha_composite(paper, image).convert("RGB")
+    return np.array(image)
 
 
-def list_images(folder: Path) -> list[Path]:
-    """Every image at any depth, in natural order (`frame2` before `frame10`)."""
-    if files := list(_walk(folder, frozenset())):
+def quiet(note: str) -> None:
+    """For a caller that has nobody to tell."""
+
+
+def list_images(folder: Path, note: Callable[[str], None] = quiet) -> list[Path]:
+    """Every image at any depth, in natural order (`frame2` before `frame10`).
+
+    `note` hears of the other files.
+    """
+    files: list[Path] = []
+    others: list[Path] = []
+    for path in _walk(folder, frozenset()):
+        (files if path.suffix.lower() in SUFFIXES else others).append(path)
+    if others:
+        kinds = Counter(path.suffix.lower() or "without an extension" for path in others)
+        counts = ", ".join(f"{count} {kind}" for kind, count in kinds.most_common(5))
+        note(
+            f"{folder}: skipped {len(others)} of {len(files) + len(others)} files, which are not "
+            f"images ({counts}), such as {others[0]}; videos and arrays are read only by name"
+        )
+    if files:
         return files
     if mark := max(folder.glob(f"*/**/{COPY_MARK}"), default=None):
         raise TipiError(f"{folder} holds sets of corrupted copies; give one of them: {mark.parent}")
@@ -94,7 +153,7 @@ def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
         if path.is_dir():
             if not (path / COPY_MARK).exists():
                 yield from _walk(path, above | {folder.resolve()})
-        elif path.suffix.lower() in SUFFIXES:
+        elif path.name.lower() not in _NOT_INPUTS:
             yield path
 
 

@@ -1,7 +1,7 @@
 """Data sets made from labelled folders, array files and arrays in memory."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,36 +12,45 @@ from tipi.common.errors import TipiError
 from tipi.data import fingerprints
 from tipi.data.arrays import read_arrays
 from tipi.data.dataset import Dataset, Pixels
-from tipi.data.images import list_images, read_image
+from tipi.data.images import list_images, quiet, read_image
 from tipi.data.labels import SPLITS, class_indices, default_table, labels_for, plain_label
+from tipi.data.pages import Page, list_pages
 
 
 @dataclass(frozen=True)
 class ImageFiles:
-    paths: Sequence[Path]
+    pages: Sequence[Page]
+    bit_depth: int | None = None
 
     def __len__(self) -> int:
-        return len(self.paths)
+        return len(self.pages)
 
     def __getitem__(self, index: int, /) -> Pixels:
-        return read_image(self.paths[index])
+        path, number = self.pages[index]
+        return read_image(path, page=number, bit_depth=self.bit_depth)
 
 
-def from_folder(folder: Path) -> Dataset:
+def from_folder(
+    folder: Path, *, bit_depth: int | None = None, note: Callable[[str], None] = quiet
+) -> Dataset:
     """Numeric labels keep their values. Text labels are numbered in sorted order."""
-    files = list_images(folder)
+    files = list_images(folder, note)
     remedy = "put each image in a folder named for its class, or list it in labels.csv"
-    found = labels_for(files, folder)
+    found = labels_for(files, folder, note=note)
     if found is None:
         raise TipiError(f"{folder} has no labels; {remedy}")
     if missing := [file for file, label in zip(files, found, strict=True) if label is None]:
         raise TipiError(f"{missing[0]} has no label ({len(missing)} in all have none); {remedy}")
-    text = [label for label in found if label is not None]
+    pages, by_file = list_pages(files), dict(zip(files, filter(None, found), strict=True))
+    text = [by_file[page.path] for page in pages]
     if all(label.casefold() in SPLITS for label in set(text)):
         raise TipiError(f"{folder} holds splits, not classes; give one of them: {folder / text[0]}")
     labels, classes = _numbered(text)
-    fingerprint, by_folder = fingerprints.of_files(files, text), not default_table(folder)
-    return Dataset(ImageFiles(files), labels, fingerprint, classes, by_folder)
+    fingerprint, by_folder = (
+        fingerprints.of_files(files, text, bit_depth),
+        not default_table(folder),
+    )
+    return Dataset(ImageFiles(pages, bit_depth), labels, fingerprint, classes, by_folder)
 
 
 def _numbered(text: Sequence[str]) -> tuple[NDArray[np.int64], tuple[str, ...] | None]:
@@ -56,11 +65,11 @@ def _numbered(text: Sequence[str]) -> tuple[NDArray[np.int64], tuple[str, ...] |
     return class_indices(text, classes), classes
 
 
-def from_array_file(path: Path) -> Dataset:
-    images, labels = read_arrays(path)
+def from_array_file(path: Path, *, bit_depth: int | None = None) -> Dataset:
+    images, labels = read_arrays(path, bit_depth=bit_depth)
     if labels is None:
         raise TipiError(f"{path} has no labels; save an .npz with `images` and `labels` arrays")
-    return Dataset(images, labels, fingerprints.of_files([path]))
+    return Dataset(images, labels, fingerprints.of_files([path], bit_depth=bit_depth))
 
 
 def from_arrays(

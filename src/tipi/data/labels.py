@@ -1,37 +1,42 @@
 """True labels: found for each file, and matched to a model's classes."""
 
+import os
 import re
-import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tipi.common.errors import TipiError
-from tipi.data.images import SUFFIXES
-from tipi.data.label_table import read_label_table
+from tipi.data.images import quiet
+from tipi.data.label_matching import folded, match_rows
 
 SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 
-_Parts = tuple[str, ...]
-
 
 def labels_for(
-    files: Sequence[Path], root: Path, csv_path: Path | None = None
+    files: Sequence[Path],
+    root: Path,
+    csv_path: Path | None = None,
+    *,
+    note: Callable[[str], None] = quiet,
 ) -> list[str | None] | None:
-    """Each file's label as written: from the CSV, else `root/labels.csv`, else its class folder."""
+    """Each file's label as written: from the CSV, else `root/labels.csv`, else its class folder.
+
+    `note` hears of rows that name none of the files.
+    """
     csv_path = csv_path or default_table(root)
     if csv_path:
-        return _from_table(files, root, csv_path)
+        return _from_table(files, root, csv_path, note)
     places = [file.relative_to(root).parts for file in files]
     folders = [parts[0] if len(parts) > 1 else None for parts in places]
     return folders if any(folders) else None
 
 
 def default_table(root: Path) -> Path | None:
-    return root / "labels.csv" if (root / "labels.csv").is_file() else None
+    return root / "labels.csv" if os.path.lexists(root / "labels.csv") else None
 
 
 def class_indices(
@@ -94,35 +99,18 @@ def _classes_by_name(names: Sequence[str], ids: Sequence[str] | None) -> default
 
 def plain_label(label: str) -> str:
     """A label without the differences that saving or typing it brings: `3.0`, `Great_Dane`."""
-    text = " ".join(_folded(label).replace("_", " ").split())
+    text = " ".join(folded(label).replace("_", " ").split())
     if re.fullmatch(r"[0-9](\.[0-9]+)?e\+0[0-8]", text):  # As numpy.savetxt writes numbers.
         text = f"{float(text):f}"
     number = re.fullmatch(r"0*([0-9]+)([.,](?!000$)0+)?", text)  # 1,000 may be a thousand.
     return number[1] if number else text
 
 
-def _folded(text: str) -> str:
-    return unicodedata.normalize("NFC", text).casefold()
-
-
-def _parts(name: str) -> _Parts:
-    return tuple(part for part in re.split(r"[/\\]", _folded(name)) if part not in ("", ".", ".."))
-
-
-def _from_table(files: Sequence[Path], root: Path, csv_path: Path) -> list[str | None]:
-    rows = read_label_table(csv_path)
+def _from_table(
+    files: Sequence[Path], root: Path, csv_path: Path, note: Callable[[str], None]
+) -> list[str | None]:
     labels: list[str | None] = [None] * len(files)
-    for row, found in zip(rows, _find([row.file for row in rows], files), strict=True):
-        if len(found) > 1:
-            exact = {
-                (base / row.file.replace("\\", "/")).absolute() for base in (root, csv_path.parent)
-            }
-            found = [index for index in found if files[index].absolute() in exact] or found
-        if len({files[index] for index in found}) > 1:
-            raise TipiError(
-                f"{csv_path}, line {row.line}: {row.file!r} fits both {files[found[0]]} and "
-                f"{files[found[-1]]}; write its folder too"
-            )
+    for row, found in match_rows(files, root, csv_path, note):
         for index in found:
             if plain_label(labels[index] or row.label) != plain_label(row.label):
                 raise TipiError(
@@ -130,43 +118,4 @@ def _from_table(files: Sequence[Path], root: Path, csv_path: Path) -> list[str |
                     f"{labels[index]!r} and {row.label!r}; keep one row"
                 )
             labels[index] = row.label
-    if not any(labels):
-        raise TipiError(
-            f"{csv_path} labels none of the images; give each row a file name and a label"
-        )
     return labels
-
-
-def _find(names: Sequence[str], files: Sequence[Path]) -> list[list[int]]:
-    """For each name, the files whose path ends with it, with or without the extension."""
-    endings: dict[_Parts, list[int]] = {}
-    for index, file in enumerate(files):
-        folders = _parts(str(file.parent.absolute()))
-        for start in range(len(folders) + 1):
-            for name in (file.name, file.stem):
-                endings.setdefault((*folders[start:], _folded(name)), []).append(index)
-    wanted = [_parts(name) for name in names]
-    splits = [_split(_parts(str(file.absolute()))) for file in files]
-
-    def fitting(parts: _Parts, dropped: int) -> list[int]:
-        """A row for train/1.png never labels val/1.png."""
-        found, split = endings.get(parts[dropped:] or parts[-1:], []), _split(parts)
-        return [index for index in found if not split or splits[index] in (split, None)]
-
-    # A table made elsewhere has other leading folders. They are dropped from all rows alike.
-    for dropped in range(max(map(len, wanted), default=0)):
-        found = [fitting(parts, dropped) for parts in wanted]
-        # A converted copy has another extension. A file's own row comes first.
-        taken = {index for indices in found for index in indices}
-        for row, parts in enumerate(wanted):
-            if not found[row] and parts and parts[-1].endswith(SUFFIXES):
-                bare = (*parts[:-1], parts[-1].rpartition(".")[0])
-                found[row] = [index for index in fitting(bare, dropped) if index not in taken]
-        if any(found):
-            return found
-    return [[] for _ in names]
-
-
-def _split(parts: _Parts) -> str | None:
-    """The innermost folder that names a split, by a prefix that its spellings share."""
-    return next((part[:3] for part in reversed(parts[:-1]) if part in SPLITS), None)

@@ -29,7 +29,7 @@ _DIGITS_TRAIN = 900
 
 
 @dataclass(frozen=True)
-class Wanted:
+class DatasetPart:
     """Which part of a data set to read, and from where."""
 
     root: Path
@@ -51,17 +51,17 @@ class Wanted:
         return self.corruption, self.severity
 
 
-def _cifar(reader: type[CIFAR10], wanted: Wanted) -> Dataset:
-    wanted.path(reader.filename, reader.base_folder)
+def _cifar(reader: type[CIFAR10], part: DatasetPart) -> Dataset:
+    part.path(reader.filename, reader.base_folder)
     # torchvision unpickles these files only once their checksums have matched.
-    data = reader(wanted.root, train=wanted.split == "train")
+    data = reader(part.root, train=part.split == "train")
     return from_arrays(data.data, data.targets, tuple(data.classes))
 
 
-def _cifar_c(name: str, wanted: Wanted) -> Dataset:
-    corruption, severity = wanted.shift()
+def _cifar_c(name: str, part: DatasetPart) -> Dataset:
+    corruption, severity = part.shift()
     images, labels = (
-        np.lib.format.open_memmap(wanted.path(f"{name}.tar", f"{name}/{array}.npy"), mode="r")
+        np.lib.format.open_memmap(part.path(f"{name}.tar", f"{name}/{array}.npy"), mode="r")
         for array in (corruption, "labels")
     )
     if images.shape != (len(labels), 32, 32, 3) or len(labels) % len(SEVERITIES):
@@ -71,44 +71,44 @@ def _cifar_c(name: str, wanted: Wanted) -> Dataset:
     return from_arrays(images[rows], labels[rows])
 
 
-def _imagenet_c(wanted: Wanted) -> Dataset:
-    corruption, severity = wanted.shift()
-    return from_folder(wanted.path(f"{_FAMILY_OF[corruption]}.tar", f"{corruption}/{severity}"))
+def _imagenet_c(part: DatasetPart) -> Dataset:
+    corruption, severity = part.shift()
+    return from_folder(part.path(f"{_FAMILY_OF[corruption]}.tar", f"{corruption}/{severity}"))
 
 
-def _svhn(wanted: Wanted) -> Dataset:
-    wanted.path(f"{wanted.split}_32x32.mat")
-    data = SVHN(wanted.root, wanted.split)
+def _svhn(part: DatasetPart) -> Dataset:
+    part.path(f"{part.split}_32x32.mat")
+    data = SVHN(part.root, part.split)
     return from_arrays(data.data.transpose(0, 2, 3, 1), data.labels)
 
 
-def _mnist(wanted: Wanted) -> Dataset:
+def _mnist(part: DatasetPart) -> Dataset:
     for file, _ in MNIST.resources:
-        wanted.path(file, file.removesuffix(".gz"), folder="MNIST/raw")
-    data = MNIST(wanted.root, train=wanted.split == "train")
+        part.path(file, file.removesuffix(".gz"), folder="MNIST/raw")
+    data = MNIST(part.root, train=part.split == "train")
     return from_arrays(data.data.numpy(), data.targets.numpy())
 
 
-def _mnist_m(wanted: Wanted) -> Dataset:
-    name = f"mnist_m_{wanted.split}.pt"
-    path = wanted.path(f"{name}.tar.gz", name, folder="MNISTM/processed")
+def _mnist_m(part: DatasetPart) -> Dataset:
+    name = f"mnist_m_{part.split}.pt"
+    path = part.path(f"{name}.tar.gz", name, folder="MNISTM/processed")
     images, labels = torch.load(path, weights_only=True)
     return from_arrays(images.numpy(), labels.numpy())
 
 
-def _usps(wanted: Wanted) -> Dataset:
+def _usps(part: DatasetPart) -> Dataset:
     parts = []
-    for split in ("train", "test") if wanted.split == "all" else (wanted.split,):
-        wanted.path(USPS.split_list[split][1])
-        parts.append(USPS(wanted.root, train=split == "train"))
+    for split in ("train", "test") if part.split == "all" else (part.split,):
+        part.path(USPS.split_list[split][1])
+        parts.append(USPS(part.root, train=split == "train"))
     return from_arrays(
-        np.concatenate([part.data for part in parts]),
-        np.concatenate([part.targets for part in parts]),
+        np.concatenate([each.data for each in parts]),
+        np.concatenate([each.targets for each in parts]),
     )
 
 
-def _visda(wanted: Wanted) -> Dataset:
-    folder = wanted.path(f"{wanted.split}.tar", wanted.split)
+def _visda(part: DatasetPart) -> Dataset:
+    folder = part.path(f"{part.split}.tar", part.split)
     dataset = from_folder(folder)
     # No checksum was published, so the set's own list is the only sign of a missing part.
     listed = len((folder / "image_list.txt").read_bytes().strip().splitlines())
@@ -117,20 +117,20 @@ def _visda(wanted: Wanted) -> Dataset:
     return dataset
 
 
-def _digits(wanted: Wanted) -> Dataset:
+def _digits(part: DatasetPart) -> Dataset:
     from sklearn.datasets import load_digits  # slow to import, and no other set needs it
 
     digits = load_digits()
     # NumPy promises never to change what RandomState draws, so the splits are fixed.
     order = np.random.RandomState(0).permutation(len(digits.target))
-    rows = order[:_DIGITS_TRAIN] if wanted.split == "train" else order[_DIGITS_TRAIN:]
+    rows = order[:_DIGITS_TRAIN] if part.split == "train" else order[_DIGITS_TRAIN:]
     pixels = np.rint(digits.images[rows] * (255 / 16)).astype(np.uint8)
     return from_arrays(pixels, digits.target[rows])
 
 
 @dataclass(frozen=True)
 class Official:
-    read: Callable[[Wanted], Dataset]
+    read: Callable[[DatasetPart], Dataset]
     splits: tuple[str, ...]
     """The first is the default: the one that the paper adapts on."""
 

@@ -6,13 +6,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tipi.common.errors import TipiError
+from tipi.common.special_files import open_regular
 from tipi.data.dataset import Pixels
 from tipi.data.images import check_size
 
 if TYPE_CHECKING:
-    from av import Packet
+    from av import Packet, VideoFrame
     from av.container import InputContainer
     from av.video.stream import VideoStream
 
@@ -30,17 +32,37 @@ def count_frames(path: Path) -> int | None:
 
 
 def read_frames(path: Path) -> Iterator[Pixels]:
-    """RGB frames as a player shows them: upright, with square pixels."""
+    """RGB frames as a player shows them: turned and mirrored, with square pixels."""
     with _open(path) as stream:
-        from av.video.reformatter import VideoReformatter
+        from av.video.reformatter import ColorPrimaries, ColorTrc, VideoReformatter
 
         # One for all frames: setting it up takes longer than converting a frame.
         converter, stretch = VideoReformatter(), stream.sample_aspect_ratio or 1
         for packet in _packets(stream):
             for frame in stream.decode(packet):
                 width = round(frame.width * stretch)
-                pixels = converter.reformat(frame, width, format="rgb24").to_ndarray()
-                yield np.ascontiguousarray(np.rot90(pixels, round(frame.rotation / 90)), np.uint8)
+                # Phones record HDR, whose values look washed out if they are taken for sRGB.
+                hdr = frame.color_trc in (ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67)
+                pixels = converter.reformat(
+                    frame,
+                    width,
+                    format="rgb24",
+                    dst_color_trc=ColorTrc.IEC61966_2_1 if hdr else None,
+                    dst_color_primaries=ColorPrimaries.BT709 if hdr else None,
+                ).to_ndarray()
+                yield np.ascontiguousarray(_as_displayed(pixels, frame), np.uint8)
+
+
+def _as_displayed(pixels: NDArray[Any], frame: VideoFrame) -> NDArray[Any]:
+    """The display matrix moves the pixel at (x, y) to (ax + cy, bx + dy)."""
+    matrix = frame.side_data.get("DISPLAYMATRIX")
+    if matrix is None:
+        return pixels
+    a, b, _, c, d, *_ = np.frombuffer(bytes(matrix), np.int32).tolist()
+    across, down = a, d
+    if abs(b) > abs(a):
+        pixels, across, down = pixels.swapaxes(0, 1), c, b
+    return pixels[:: -1 if down < 0 else 1, :: -1 if across < 0 else 1]
 
 
 def _packets(stream: VideoStream) -> Iterator[Packet[Any]]:
@@ -68,7 +90,7 @@ def _open(path: Path) -> Iterator[VideoStream]:
         raise TipiError(f"{path}: video needs PyAV; install it with `pip install av`") from error
     try:
         # Given a name rather than a file, FFmpeg would take the `12:` of 12:30.mp4 for a protocol.
-        with path.open("rb") as file, av.open(file, "r") as container:
+        with open_regular(path) as file, av.open(file, "r") as container:
             if not container.streams.video:
                 raise TipiError("has no video stream; give a file with pictures")
             stream = container.streams.video[0]

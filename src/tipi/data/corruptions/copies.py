@@ -17,11 +17,14 @@ from PIL import Image, ImageOps
 
 from tipi.common.errors import TipiError, or_error
 from tipi.common.files import replacing
+from tipi.common.spreadsheets import escape_cell
 from tipi.data import arrays
 from tipi.data.corruptions.catalogue import check, corrupt_nth
 from tipi.data.dataset import Pixels
 from tipi.data.images import COPY_MARK, check_size, list_images, read_image
 from tipi.data.labels import default_table, labels_for
+from tipi.data.levels import check_bit_depth
+from tipi.data.pages import Page, list_pages
 from tipi.data.threads import in_order
 
 
@@ -34,7 +37,7 @@ class Track(Protocol):
     def __call__[T](self, steps: Iterable[T], /, *, total: int) -> Iterable[T]: ...
 
 
-class Outcome(NamedTuple):
+class CopySummary(NamedTuple):
     paths: list[Path]
     written: int
     failed: int
@@ -53,8 +56,12 @@ class Copier:
     track: Track
     report: Callable[[TipiError], None]
     """Told of each image that cannot be read."""
+    note: Callable[[str], None]
+    """Told of files and of rows of labels that are passed over."""
+    bit_depth: int | None = None
 
-    def copy(self, source: Path) -> Outcome:
+    def copy(self, source: Path) -> CopySummary:
+        check_bit_depth(self.bit_depth)
         for variant in self.variants:
             check(*variant, self.seed)
         if self.size is not None:
@@ -69,15 +76,18 @@ class Copier:
             return self._copy_array(source)
         raise TipiError(f"{source} is not a folder, .npy or .npz; put images in a folder")
 
-    def _copy_folder(self, root: Path) -> Outcome:
+    def _copy_folder(self, root: Path) -> CopySummary:
         paths = self._destinations("")
-        files = list_images(root)
-        names = _png_names([file.relative_to(root) for file in files])
-        labels = labels_for(files, root) if default_table(root) else None
+        files = list_images(root, self.note)
+        pages = list_pages(files)
+        names = _png_names(pages, root)
+        found = labels_for(files, root, note=self.note) if default_table(root) else None
+        labels = dict(zip(files, found, strict=True)) if found else {}
 
         def copy_one(folders: Sequence[Path], index: int) -> int | TipiError:
+            file, number = pages[index]
             try:
-                pixels = self._fit(read_image(files[index]))
+                pixels = self._fit(read_image(file, page=number, bit_depth=self.bit_depth))
             except TipiError as error:
                 return error
             for variant, folder in zip(self.variants, folders, strict=True):
@@ -89,17 +99,17 @@ class Copier:
 
         with _drafting(paths) as drafts:
             # The threads must stop before the drafts are removed.
-            with closing(in_order(partial(copy_one, drafts), range(len(files)))) as results:
-                sides = self._readable(self.track(results, total=len(files)), root)
+            with closing(in_order(partial(copy_one, drafts), range(len(pages)))) as results:
+                sides = self._readable(self.track(results, total=len(pages)), root)
             for draft in drafts:
                 (draft / COPY_MARK).touch()
                 if labels:
-                    _write_labels(draft, [(names[i], labels[i]) for i in sides if labels[i]])
-        return Outcome(paths, len(sides), len(files) - len(sides), max(sides.values()))
+                    _write_labels(draft, {names[i]: labels[pages[i].path] for i in sides})
+        return CopySummary(paths, len(sides), len(pages) - len(sides), max(sides.values()))
 
-    def _copy_array(self, source: Path) -> Outcome:
+    def _copy_array(self, source: Path) -> CopySummary:
         paths = self._destinations(source.suffix.lower())
-        images, labels = arrays.read_arrays(source)
+        images, labels = arrays.read_arrays(source, bit_depth=self.bit_depth)
 
         @or_error
         def side(index: int) -> int:
@@ -119,7 +129,7 @@ class Copier:
             for draft in drafts:
                 own = (next(tracked) for _ in kept)
                 _write_array(draft, own, len(kept), None if labels is None else labels[kept])
-        return Outcome(
+        return CopySummary(
             paths, len(kept), len(images) - len(kept), max(sides.values()), images.unread
         )
 
@@ -154,22 +164,25 @@ def _drafting(paths: Sequence[Path]) -> Iterator[list[Path]]:
         yield [stack.enter_context(replacing(path)) for path in paths]
 
 
-def _png_names(names: Sequence[Path]) -> list[Path]:
+def _png_names(pages: Sequence[Page], root: Path) -> list[Path]:
     """`a.jpg` becomes `a.png`, unless two would then collide: then all become `a.jpg.png`."""
-    short = [name.with_suffix(".png") for name in names]
-    if len({str(name).casefold() for name in short}) == len(names):
-        return short
-    return [name.with_name(f"{name.name}.png") for name in names]
+    full = [Page(path.relative_to(root), number) for path, number in pages]
+    short = [Page(path.with_suffix(""), number) for path, number in full]
+    distinct = len({str(page).casefold() for page in short}) == len(pages)
+    return [Path(f"{page}.png") for page in (short if distinct else full)]
 
 
-def _write_labels(folder: Path, rows: Iterable[tuple[Path, str | None]]) -> None:
-    with (folder / "labels.csv").open("w", encoding="utf-8", errors="replace", newline="") as file:
+def _write_labels(folder: Path, labels: dict[Path, str | None]) -> None:
+    with (folder / "labels.csv").open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(("file", "label"))
-        for path, label in rows:
+        for path, label in labels.items():
             name = path.as_posix()
-            # `./=a.png` names the same file as `=a.png`, and no spreadsheet runs it.
-            writer.writerow((name if name[0].isalnum() else f"./{name}", label))
+            if label:
+                # Unlike `'=a.png`, `./=a.png` is a path that any other program can open.
+                writer.writerow(
+                    map(escape_cell, (name if name[0].isalnum() else f"./{name}", label))
+                )
 
 
 def _write_array(
