@@ -232,3 +232,32 @@ def test_arrays_that_give_no_labels_are_mentioned(others):
     result = predict("a.npz")
     assert len(rows(result)) == 12
     assert f"no accuracy from a.npz: {next(iter(others))}" in result.stderr
+
+
+def test_a_bare_name_is_not_given_to_the_first_of_two_folders():
+    save(["day1/a.png", "day2/a.png"])
+    Path("l.csv").write_text("a.png,red\n")
+    with pytest.raises(TipiError, match="fits both"):
+        predict("day1", "day2", "--labels", "l.csv")
+
+
+def test_each_page_has_a_row_and_its_files_label():
+    save(["in/b.png"])
+    first, *others = map(Image.fromarray, PIXELS[:3])
+    first.save("in/a.tif", append_images=others)
+    Path("in/labels.csv").write_text("a.tif,red\nb.png,red\n")
+    result = predict("in", "--method", "source")
+    assert names(result) == ["in/a.tif#0", "in/a.tif#1", "in/a.tif#2", "in/b.png"]
+    assert [row["class_index"] for row in rows(result)] == [0, 1, 2, 0]
+    assert "50.0% unadapted, on 4" in result.stderr
+
+
+def test_a_stated_bit_depth_gives_the_rows_of_the_8_bit_images():
+    deep = np.rint(PIXELS * (4095 / 255)).astype(np.uint16)
+    answers = []
+    for values, options in ((PIXELS, ()), (deep, ("--bit-depth", "12"))):
+        np.save("a.npy", values)
+        Image.fromarray(values[0, ..., 0]).save("a.png")
+        answers.append(rows(predict("a.npy", "a.png", *options)))
+    assert len(answers[0]) == 13
+    assert answers[0] == answers[1]

@@ -3,8 +3,10 @@
 import csv
 import json
 import os
+import shutil
 import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -23,11 +25,16 @@ from tipi.predict.predictor import Predictor
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (40, 8, 8, 3), dtype=np.uint8)
 FACTORY = """
+from torch import nn
 from zoo import convnet
 from tipi.models import Preprocessing, Pretrained
 
 def model():
     return Pretrained(convnet(), Preprocessing((8, 8), (0.5,) * 3, (0.25,) * 3))
+
+def plain():
+    module = nn.Sequential(nn.BatchNorm2d(3), nn.AdaptiveAvgPool2d(1), nn.Flatten())
+    return Pretrained(module, model().preprocessing)
 """
 
 
@@ -39,12 +46,12 @@ def workplace(tmp_path, monkeypatch):
     np.save("a.npy", PIXELS)
 
 
-def arguments(line):
-    return ["predict", "resumed:model", "--device", "cpu", "--batch-size", "4", *line.split()]
+def arguments(line, model="resumed:model"):
+    return ["predict", model, "--device", "cpu", "--batch-size", "4", *line.split()]
 
 
-def predict(line):
-    return CliRunner().invoke(app, arguments(line), catch_exceptions=False)
+def predict(line, **options):
+    return CliRunner().invoke(app, arguments(line, **options), catch_exceptions=False)
 
 
 def interrupted(line, *, after, saving=True):
@@ -73,9 +80,9 @@ def samples(state="s"):
     return storage.read(state).changes.status.samples
 
 
-def photos(names):
-    for name, pixels in zip(names, PIXELS, strict=False):
-        Path(name).parent.mkdir(exist_ok=True)
+def photos(names, start=0):
+    for name, pixels in zip(names, PIXELS[start:], strict=False):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(pixels).save(name)
     return names
 
@@ -144,7 +151,7 @@ main()
 def test_a_killed_process_loses_and_repeats_nothing():
     line = "a.npy --out o.jsonl --state s --method tipi"
     environment = os.environ | {
-        "PYTHONPATH": str(Path(__file__).parents[1]),
+        "PYTHONPATH": os.pathsep.join(str(Path(f).parents[1]) for f in (__file__, tipi.__file__)),
         "OMP_NUM_THREADS": "1",
     }
     with subprocess.Popen(
@@ -156,7 +163,7 @@ def test_a_killed_process_loses_and_repeats_nothing():
         try:
             assert process.stdout.readline().strip() == b"stalled"
             with pytest.raises(TipiError, match="another run"):
-                predict(line)
+                predict("a.npy --out other.jsonl --state s --method tipi")
         finally:
             process.kill()
     assert (len(names("o.jsonl")), samples()) == (20, 12)
@@ -184,7 +191,7 @@ def test_a_folder_that_has_changed_gets_rows_for_its_new_images():
     assert predict("in --out o.csv --state s").exit_code == 1
     photos(["in/a.png", "in/c.png"])
     Path("in/b.png").unlink()
-    Path("in/d.png").write_text("not read again")
+    Path("in/d.png").touch()
     assert predict(f"{Path('in').absolute()} --out o.csv --state s").exit_code == 0
     assert [Path(name).stem for name in names("o.csv")] == ["b", "d", "a", "c"]
 
@@ -233,3 +240,121 @@ def test_the_unadapted_model_is_built_only_for_labels(monkeypatch):
     np.save("l.npy", np.zeros(40, int))
     predict("a.npy --labels l.npy")
     assert methods.count("source") == 1
+
+
+def test_other_images_under_the_same_names_get_rows(monkeypatch):
+    for start, day in enumerate(map(Path("day").absolute().joinpath, "12")):
+        photos([day / "photos/a.png", day / "photos/b.png"], start)
+        monkeypatch.chdir(day)
+        monkeypatch.syspath_prepend(day.parents[1])
+        for _ in range(2):
+            predict("photos --out ../c.csv --state ../s")
+    assert names("../c.csv") == ["photos/a.png", "photos/b.png"] * 2
+
+
+def test_a_replaced_file_gets_new_rows_and_a_rewritten_one_does_not():
+    line = "in b.npy --out o.csv --state s"
+    for start, count in ((0, 3), (0, 3), (5, 6), (0, 9)):
+        photos(["in/a.png"], start)
+        np.save("b.npy", PIXELS[start : start + 2])
+        predict(line)
+        assert names("o.csv") == ["in/a.png", "b.npy#0", "b.npy#1"] * (count // 3)
+
+
+def test_a_folder_is_answered_once_by_any_name_and_a_copy_of_a_file_is_not_that_file(monkeypatch):
+    photos(["flat/a.png"])
+    predict("flat --out o.csv --state s")
+    shutil.copy("flat/a.png", "flat/b.png")
+    monkeypatch.syspath_prepend(Path.cwd())
+    monkeypatch.chdir("flat")
+    for spelling in ("../flat", ".", Path.cwd()):
+        predict(f"{spelling} --out ../o.csv --state ../s")
+    assert names("../o.csv") == ["flat/a.png", "../flat/b.png"]
+
+
+def test_a_project_goes_on_after_it_is_moved(monkeypatch):
+    line = f"in {Path('a.npy').absolute()} --out runs/o.csv --state s"
+    photos(["here/in/a.png"])
+    monkeypatch.syspath_prepend(Path.cwd())
+    monkeypatch.chdir("here")
+    predict(line)
+    monkeypatch.chdir(shutil.copytree(".", "../far/away"))
+    predict(line)
+    assert len(names("runs/o.csv")) == samples() == 41
+    Path("runs/o.csv.tipi-inputs").unlink()
+    with pytest.raises(TipiError, match=r"o\.csv\.tipi-inputs is missing"):
+        predict(line)
+
+
+def test_the_state_does_not_grow_with_the_rows():
+    np.save("b.npy", PIXELS[:10])
+    for name in "ab":
+        predict(f"{name}.npy --out {name}.csv --state {name} --method source")
+    assert Path("a").stat().st_size - Path("b").stat().st_size <= 16
+
+
+@pytest.mark.parametrize("first", ["", "--state s"])
+@pytest.mark.parametrize("second", ["", "--state t"])
+def test_a_second_run_on_one_file_is_refused(monkeypatch, first, second):
+    rows = Predictor.rows
+
+    def meanwhile(*args):
+        monkeypatch.setattr(Predictor, "rows", rows)
+        with pytest.raises(TipiError, match="another run"):
+            predict(f"a.npy --out {Path('o.csv').absolute()} {second}")
+        yield from rows(*args)
+
+    monkeypatch.setattr(Predictor, "rows", meanwhile)
+    predict(f"a.npy --out o.csv {first} --method source")
+    assert len(names("o.csv")) == 40
+
+
+@pytest.mark.parametrize("other", ["", "--state t"])
+def test_another_runs_rows_are_not_taken_for_unsaved_ones(other):
+    line = "a.npy --out o.csv --state s --method source"
+    interrupted(line, after=2, saving=False)
+    predict(f"a.npy --out o.csv --method bn --overwrite {other}")
+    with pytest.raises(TipiError, match="has changed"):
+        predict(line)
+
+
+@pytest.mark.parametrize("state", ["", "--state s"])
+@pytest.mark.parametrize("room", [0, 1500])
+def test_overwriting_on_a_full_disk_keeps_the_old_rows(state, room):
+    resource = pytest.importorskip("resource")
+    line = f"a.npy --out o.jsonl --method source {state}"
+    predict(line)
+    before, limits = Path("o.jsonl").read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    with pytest.raises(OSError, match="too large"), ExitStack() as stack:
+        stack.callback(resource.setrlimit, resource.RLIMIT_FSIZE, limits)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+        predict(f"{line} --overwrite --shuffle")
+    assert Path("o.jsonl").read_bytes() == before
+    if state:
+        assert "which has 40 rows" in predict(line).stderr
+
+
+def test_an_interrupted_overwrite_leaves_the_old_rows_to_be_continued():
+    line = "a.npy --out o.jsonl --state s --method source"
+    interrupted(line, after=2)
+    interrupted(f"{line} --overwrite --shuffle", after=3)
+    predict(line)
+    assert names("o.jsonl") == [f"a.npy#{index}" for index in range(40)]
+    predict(f"{line} --overwrite --shuffle")
+    assert "which has 40 rows" in predict(line).stderr
+
+
+def test_the_files_of_the_first_release_are_continued():
+    shutil.copytree(Path(__file__).with_name("version-1"), ".", dirs_exist_ok=True)
+    np.save("few.npy", PIXELS[:2])
+    photos(["=in/a.png", "=in/b.png", "=in/c.png"])
+    line = "=in few.npy --method bn --state state.safetensors --out"
+    for out in ("o.csv", "o.jsonl"):
+        before = Path(out).read_bytes()
+        predict(f"{line} {out}", model="resumed:plain")
+        assert Path(out).read_bytes().startswith(before)
+        assert [Path(name).name for name in names(out)[4:]] == ["c.png"]
+    photos(["=in/a.png"], 7)
+    predict(f"{line} o.csv", model="resumed:plain")
+    assert names("o.csv")[5:] == ["'=in/a.png"]
+    assert samples("state.safetensors") == 8 + 3

@@ -2,12 +2,14 @@
 
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
+from tipi.cli.image_options import BitDepth
 from tipi.cli.options import Device, Method, Model, Overwrite, Preset, Weights
 from tipi.common.errors import TipiError
 
@@ -35,6 +37,7 @@ def predict(
     preset: Preset = None,
     batch_size: Annotated[int, Option(help="Images per step.")] = 16,
     crop: Annotated[bool, Option(help="Crop the centre, or resize the whole image.")] = True,
+    bit_depth: BitDepth = None,
     shuffle: Annotated[
         bool | None,
         Option(help="Feed images in a seeded random order.", show_default="if in several folders"),
@@ -47,8 +50,9 @@ def predict(
 
     from tipi.cli.terminal import console
     from tipi.common.files import check_vacant
-    from tipi.predict.inputs import open_inputs
-    from tipi.predict.rows import Row, check_destination, write_rows
+    from tipi.common.special_files import check_regular
+    from tipi.predict.inputs import InputImage, open_inputs
+    from tipi.predict.rows import Row, check_destination, claimed, write_rows
 
     if batch_size < 1:
         raise TipiError(f"--batch-size is {batch_size}; give 1 or more")
@@ -58,9 +62,11 @@ def predict(
         raise TipiError("--state needs --out, to tell which rows are written; name a file")
     if state and state.is_dir():
         raise TipiError(f"--state {state} is a folder; name a file")
+    if state:
+        check_regular(state)
     if exact and not state:
         raise TipiError("--exact is about the saved state; give --state too")
-    sources = open_inputs(inputs, labels)
+    sources = open_inputs(inputs, labels, bit_depth=bit_depth, note=console.print)
     if out:
         tables = [folder / "labels.csv" for folder in inputs]
         check_destination(out, keep=[*inputs, *tables, labels, weights, state])
@@ -73,7 +79,7 @@ def predict(
     from tipi.models import load_model
     from tipi.predict.batches import batches
     from tipi.predict.feeds import plan
-    from tipi.predict.journal import Journal, claimed
+    from tipi.predict.journal import Journal
     from tipi.predict.predictor import Predictor
 
     settings = methods.configure(method or methods.DEFAULT, preset)
@@ -103,24 +109,24 @@ def predict(
         settings.name, total=sum(filter(None, counts)) if all(counts) else None
     )
 
-    def answers(unseen: Callable[[str], bool]) -> Iterator[list[Row]]:
-        def wanted(name: str) -> bool:
+    def answers(unseen: Callable[[InputImage], bool]) -> Iterator[list[Row]]:
+        def wanted(image: InputImage) -> bool:
             progress.advance(task)
-            return unseen(name)
+            return unseen(image)
 
         fit = pretrained.preprocessing
         stream = batches(feeds, fit, size=batch_size, crop=crop, failed=failed, wanted=wanted)
         return predictor.rows(stream, failed)
 
     if state and out:
-        with claimed(state):
+        with claimed(state), claimed(out):
             journal = Journal(predictor.adapter, state, out, overwrite=overwrite, exact=exact)
             if journal.rows_found:
                 console.print(f"continuing {out}, which has {journal.rows_found} rows")
             with progress:
                 journal.write(answers(journal.wanted))
     else:
-        with progress:
+        with claimed(out) if out else nullcontext(), progress:
             write_rows(answers(lambda _: True), out, overwrite=overwrite)
     console.print(*predictor.summary(), sep="\n")
     if failures:

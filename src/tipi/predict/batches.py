@@ -1,4 +1,4 @@
-"""Sources cut into batches, and decoded while the model works."""
+"""Inputs cut into batches, and decoded while the model works."""
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +13,7 @@ from tipi.data.dataset import Pixels
 from tipi.data.threads import in_order
 from tipi.models import Preprocessing
 from tipi.predict.feeds import Feed
-from tipi.predict.inputs import Read
+from tipi.predict.inputs import InputImage, LazyImage
 
 
 class Tag(NamedTuple):
@@ -30,20 +30,22 @@ def batches(
     size: int,
     crop: bool,
     failed: Callable[[str], None],
-    wanted: Callable[[str], bool],
+    wanted: Callable[[InputImage], bool],
 ) -> Iterator[tuple[Tensor, tuple[Tag, ...]]]:
-    """Batches of `size` images whose names are `wanted`. `failed` hears of the unreadable ones."""
+    """Batches of `size` images that are `wanted`. `failed` hears of the unreadable ones."""
 
     def images(feed: Feed) -> Iterator[tuple[Pixels, Tag]]:
         source, truths, shuffle = feed
 
         @or_error
-        def fitted(read: Read) -> tuple[Pixels, Tag]:
+        def fitted(read: LazyImage) -> tuple[Pixels, Tag]:
             index, pixels = read
             image = preprocessing.fit(pixels(), crop=crop)
-            return image, Tag(source.name(index), truths[index] if truths else None)
+            return image, Tag(source.image(index).name, truths[index] if truths else None)
 
-        reads = source.read(shuffle, lambda index: wanted(source.name(index)), preprocessing.enough)
+        reads = source.read(
+            shuffle, lambda index: wanted(source.image(index)), preprocessing.enough
+        )
         for result in in_order(fitted, reads):
             if isinstance(result, TipiError):
                 failed(str(result))

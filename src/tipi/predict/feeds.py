@@ -1,4 +1,4 @@
-"""What a source's labels and folders mean for one model."""
+"""What an input's labels and folders mean for one model."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -7,19 +7,19 @@ import numpy as np
 
 from tipi.common.errors import TipiError
 from tipi.data.labels import class_indices
-from tipi.predict.inputs import Labels, Source
+from tipi.predict.inputs import InputLabels, OpenInput
 
 
 class Feed(NamedTuple):
-    """A source, with each image's true class and the order to read in."""
+    """An input, with each image's true class and the order to read in."""
 
-    source: Source
+    source: OpenInput
     truths: Sequence[int | None] | None
     shuffle: np.random.Generator | None
 
 
 def plan(
-    source: Source,
+    source: OpenInput,
     names: Sequence[str],
     ids: Sequence[str] | None,
     *,
@@ -38,7 +38,7 @@ def plan(
 
 
 def _true_classes(
-    labels: Labels | None,
+    labels: InputLabels | None,
     names: Sequence[str],
     ids: Sequence[str] | None,
     note: Callable[[str], None],

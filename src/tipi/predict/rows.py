@@ -4,12 +4,15 @@ import csv
 import io
 import json
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from itertools import chain
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from tipi.common.errors import TipiError
-from tipi.common.files import check_apart
+from tipi.common.files import check_apart, check_vacant, replacing, sole_use
+from tipi.common.special_files import check_regular
+from tipi.common.spreadsheets import escape_cell, unescape_cell
 
 
 class Row(NamedTuple):
@@ -21,10 +24,6 @@ class Row(NamedTuple):
 
 class JsonLines:
     header = b""
-
-    def cell(self, name: str) -> str:
-        """An input's name, as it is read back."""
-        return name
 
     def encode(self, row: Row) -> bytes:
         return json.dumps(row._asdict()).encode() + b"\n"
@@ -40,14 +39,9 @@ class JsonLines:
 class Csv:
     header = ",".join(Row._fields).encode() + b"\n"
 
-    def cell(self, name: str) -> str:
-        """A spreadsheet runs a cell that starts like a formula, unless an apostrophe leads."""
-        name = name.encode(errors="backslashreplace").decode()  # it need not be valid UTF-8
-        return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) else name
-
     def encode(self, row: Row) -> bytes:
         text = io.StringIO()
-        cells = (self.cell(value) if isinstance(value, str) else value for value in row)
+        cells = (escape_cell(value) if isinstance(value, str) else value for value in row)
         csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n").writerow(cells)
         return text.getvalue().encode()
 
@@ -57,7 +51,7 @@ class Csv:
             record += line
             if line.endswith(b"\n") and record.count(b'"') % 2 == 0:  # a name may hold a newline
                 name, _, _, _ = next(csv.reader([record.decode()]))
-                yield name, record
+                yield unescape_cell(name), record
                 record = b""
 
 
@@ -70,21 +64,48 @@ def check_destination(out: Path, *, keep: Iterable[Path | None]) -> None:
         raise TipiError(f"cannot tell the format for --out {out}; name a .jsonl or .csv file")
     if out.name.lower() == "labels.csv":
         raise TipiError(f"--out {out} would later be read as the true labels; choose another name")
+    check_regular(out)
     check_apart(out, keep)
 
 
+def claimed(path: Path) -> AbstractContextManager[None]:
+    """Keep other runs from writing a file, by whatever name they know it."""
+    target = path.resolve()
+    lock = target.with_name(f".{target.name}.lock")
+    return sole_use(lock, f"another run is using {path}; wait for it to end")
+
+
+def unless_empty(batches: Iterable[list[Row]]) -> Iterator[list[Row]] | None:
+    """Wait for the first row, so that no file is touched by a run that has none."""
+    batches = filter(None, batches)
+    return chain([first], batches) if (first := next(batches, None)) else None
+
+
+@contextmanager
+def appending(path: Path) -> Iterator[BinaryIO]:
+    try:
+        with path.open("ab") as file:
+            yield file
+    except OSError as error:
+        if error.errno and not error.filename:  # A write to a full disk names no file.
+            error.filename = str(path)
+        raise
+
+
 def write_rows(batches: Iterable[list[Row]], out: Path | None, *, overwrite: bool) -> None:
-    """Write to `out`, or JSON Lines to standard output. No file is touched before a row exists."""
+    """Write to `out`, or JSON Lines to standard output."""
     if out is None:
         for rows in batches:
             print(b"".join(map(JsonLines().encode, rows)).decode(), end="", flush=True)
         return
-    form, file = FORMATS[out.suffix.lower()], None
-    with ExitStack() as stack:
-        for rows in filter(None, batches):
-            if file is None:
-                out.parent.mkdir(parents=True, exist_ok=True)
-                file = stack.enter_context(out.open("wb" if overwrite else "xb"))
-                file.write(form.header)
+    check_vacant(out, overwrite=overwrite)
+    if (coming := unless_empty(batches)) is None:
+        return
+    form, out = FORMATS[out.suffix.lower()], out.resolve()
+    # Old rows stay until all the new ones are on disk.
+    destination = replacing(out, durably=True) if out.exists() else nullcontext(out)
+    with destination as path, appending(path) as file:
+        file.write(form.header)
+        for rows in coming:
             file.writelines(map(form.encode, rows))
             file.flush()  # so that it can be followed as it grows
