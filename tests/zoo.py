@@ -68,12 +68,14 @@ def play(adapter, batches=None):
 
 
 def weights(module):
-    return {name: tensor.clone() for name, tensor in module.state_dict().items()}
+    """The model's tensors, without the rest of an adapter's state."""
+    entries = module.state_dict().items()
+    return {name: tensor.clone() for name, tensor in entries if not name.startswith("state.")}
 
 
 def changed(module, before):
     """The names, as the user's model has them, of the tensors that differ from `before`."""
-    now = module.state_dict()
+    now = weights(module)
     assert now.keys() == before.keys()
     return {n.removeprefix("network.model.") for n in now if not torch.equal(now[n], before[n])}
 

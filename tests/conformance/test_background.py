@@ -118,7 +118,7 @@ def test_a_reset_or_a_load_discards_the_work_in_hand(undo, tmp_path):
     fresh = eager(Wrapped(Gate()), "tent")
     fresh.save(tmp_path / "fresh")
     adapter, gate = held_up("tent", images())
-    job = adapter._learner.job
+    job = adapter._worker.job
     adapter.reset() if undo == "reset" else adapter.load(tmp_path / "fresh")
     gate.open.set()
     job.result()

@@ -27,6 +27,7 @@ from zoo import (
 )
 
 import tipi
+from tipi.common.trees import tensors_in
 from tipi.methods import METHODS, Learner
 
 pytestmark = pytest.mark.parametrize("method", ALL)
@@ -117,7 +118,7 @@ def test_the_callers_autograd_mode_makes_no_difference(method, context):
             answers = [play(adapter), adapter.predict(images()), play(adapter.fork())]
             adapter.reset()
             answers.append(play(adapter))
-            adapter.load_state_dict(weights(adapter))
+            adapter.load_state_dict(adapter.state_dict())
             adapter.double()
         return torch.cat([*answers, play(adapter)])
 
@@ -303,7 +304,7 @@ def test_to_moves_all_of_the_state(method):
     assert "non-finite update" not in adapter.status().skipped
 
     adapter.to("meta")
-    held = [*adapter._memory.values(), *adapter._origin.tensors.values(), *adapter.parameters()]
+    held = [*tensors_in((adapter._state, adapter._origin)), *adapter.parameters()]
     assert all(tensor.is_meta for tensor in held)
 
 
@@ -311,7 +312,7 @@ def test_to_moves_all_of_the_state(method):
 def test_a_whole_life_on_a_device(method, device, tmp_path):
     adapter, resumed = (eager(convnet().to(device), method) for _ in range(2))
     assert play(adapter).device.type == device
-    assert not adapter.status().skipped.keys() & {"non-finite update", "failed window"}
+    assert not adapter.status().skipped.keys() & {"non-finite update", "learning failed"}
     adapter.save(tmp_path / "state", exact=True)
     resumed.load(tmp_path / "state")
     x = images(1).to(device)
@@ -331,7 +332,7 @@ def test_gradients_in_bfloat16_leave_the_state_in_float32(method, device):
     assert answers.isfinite().all()
     assert ((torch.bfloat16, True) in passes) == (method in LEARNERS)
     assert (torch.bfloat16, False) not in passes
-    assert all(t.dtype != torch.bfloat16 for t in adapter._memory.values())
+    assert all(t.dtype != torch.bfloat16 for t in tensors_in(adapter._state))
 
 
 def test_a_pickled_adapter_goes_on(method):
@@ -367,6 +368,6 @@ def test_the_seed_alone_decides(method):
 
 
 def test_an_input_that_is_no_batch(method):
-    for wrong in (images().numpy(), [images()], torch.tensor(1.0)):
+    for wrong in (images().numpy(), [], torch.tensor(1.0)):
         with pytest.raises(tipi.TipiError, match="tensor with a batch dimension"):
             eager(convnet(), method)(wrong)

@@ -298,7 +298,7 @@ def test_the_callers_model_is_unchanged(method):
     before, layers = weights(model), list(model.modules())
     adapter = eager(model, method)
     play(adapter)
-    adapter.double().load_state_dict({n: t + 1 for n, t in adapter.state_dict().items()})
+    adapter.double().load_state_dict({n: t + 1 for n, t in weights(adapter).items()})
 
     assert not changed(model, before)
     assert list(model.modules()) == layers
@@ -351,8 +351,9 @@ def test_ways_to_call_a_norm_layer(method, how):
 def test_a_model_that_squeezes_its_output(method):
     batches = [images(2), images(2, seed=1), images(1)]
     batches[1][0] = torch.nan
-    answers = play(eager(Wrapped(torch.squeeze), method), batches)
-    torch.testing.assert_close(answers, play(eager(convnet(), method), batches), equal_nan=True)
+    adapter, plain = eager(Wrapped(torch.squeeze), method), eager(convnet(), method)
+    for x in batches:
+        torch.testing.assert_close(adapter(x), plain(x).squeeze(), equal_nan=True)
 
 
 @every_method
@@ -380,22 +381,6 @@ def test_reset_keeps_tied_buffers_tied(method):
     adapter.reset()
     assert not changed(adapter, weights(eager(model, method)))
     assert torch.equal(play(adapter), first)
-
-
-@every_learner
-def test_a_model_that_blocks_its_gradient_is_refused(method):
-    told = pytest.warns if method == "tipi-stream" else partial(pytest.raises, tipi.TipiError)
-    with told(match="no gradient reaches"):
-        play(eager(Wrapped(torch.Tensor.detach), method))
-
-
-def test_a_replaced_forward_is_refused_and_the_remedy_works():
-    model = convnet()
-    model.forward = lambda x: nn.Sequential.forward(model, x)
-    with pytest.raises(tipi.TipiError, match="MethodType"):
-        tipi.adapt(model)
-    model.forward = types.MethodType(nn.Sequential.forward, model)
-    assert "1.weight" in adapted(model, "tipi")
 
 
 def test_a_tied_head_is_no_part_of_the_features():

@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -94,7 +95,7 @@ def test_no_input_is_written_by_default(method, file):
     used(method).save(file)
     written = file.read_bytes()
     assert not any(row[0, 0].numpy().tobytes() in written for x in history() for row in x)
-    assert not any(name.startswith("memory/held") for name in load_file(file))
+    assert not any(re.match("method/(held|buffer|features)", name) for name in load_file(file))
 
 
 def test_only_an_exact_state_holds_roids_window(file):
@@ -158,7 +159,7 @@ SPOILED = {
     "one bit": (flip_a_bit, "damaged"),
     "a web page": (lambda f, m: f.write_text("<html>Not found</html>"), "not a saved state"),
     "a checkpoint": (lambda f, m: save_file(convnet().state_dict(), f), "not a saved state"),
-    "newer": (lambda f, m: rewrite(f, version=2), "version 2.*upgrade"),
+    "newer": (lambda f, m: rewrite(f, version=3), "version 3.*upgrade"),
 }
 
 
@@ -181,11 +182,12 @@ def test_a_wrong_file_is_refused_and_changes_nothing(method, file):
 def test_weights_survive_a_new_revision_and_memory_restarts(method, file):
     adapter = used(method)
     adapter.save(file, exact=True)
-    rewrite(file, revision=0, status={"samples": 42, "since dropped": 1})
+    rewrite(file, revision=0)
     twin = loaded(file, method)
     assert not changed(twin, weights(adapter))
     assert twin.status().samples == 42
-    assert not twin.record(exact=True).changes.memory
+    twin.save(file, exact=True)
+    assert all(name.startswith(("model/", "counts/")) for name in load_file(file))
     assert play(twin, history()).isfinite().all()
 
 
@@ -248,7 +250,7 @@ def test_memory_of_any_layout_and_type(file):
     adapter(images())
     adapter.save(file)
     twin.load(file)
-    torch.testing.assert_close(twin.record().changes.memory, adapter.record().changes.memory)
+    torch.testing.assert_close(twin._state.method, adapter._state.method)
 
 
 @pytest.mark.parametrize("failing", ["write", "fsync"])

@@ -5,10 +5,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import jensenshannon
-from tipi.methods.losses import divergence, entropy
-from tipi.methods.optimizers import direction
-from tipi.network.normalization import Normalization
-from tipi.network.outputs import Prediction, Reader
+from tipi.core.optimizers import OptimizerState
+from tipi.core.normalization import Normalization
+from tipi.tasks import TASKS
+from tipi.tasks.outputs import Prediction, OutputParser
 from torch import nn
 from torch.distributions import Bernoulli, Categorical, Normal, kl_divergence
 from zoo import convnet, eager, images, play, stream
@@ -23,7 +23,11 @@ def random(*shape, seed=0):
 
 
 def read(scores, task="classification"):
-    return Prediction(scores, Reader(task))
+    return Prediction(scores, scores, OutputParser(TASKS[task]()))
+
+
+def divergence(kind, perturbed, clean):
+    return perturbed.divergence(kind, clean)
 
 
 @pytest.mark.parametrize(
@@ -46,7 +50,7 @@ def test_losses_are_those_of_the_tasks_distribution(task, shape, family):
     check(divergence("reverse-kl", perturbed, clean), kl_divergence(family(a), family(b)))
     check(divergence("forward-kl", perturbed, clean), kl_divergence(family(b), family(a)))
     if task != "regression":
-        check(entropy(perturbed), family(a).entropy())
+        check(perturbed.entropy(), family(a).entropy())
 
 
 def test_jensen_shannon():
@@ -93,11 +97,12 @@ def test_proposition_1(seed, kind):
     ],
 )
 def test_optimisers_are_torchs(name, make):
-    ours, theirs, memory = random(6), nn.Parameter(random(6)), {}
+    ours, theirs, state = random(6), nn.Parameter(random(6)), OptimizerState()
     optimizer = make([theirs])
     for seed in range(5):
         theirs.grad = random(6, seed=seed) * 1e-6**seed
-        ours = ours - 0.1 * direction(name, theirs.grad, memory)
+        direction, state = state.direction(name, theirs.grad)
+        ours = ours - 0.1 * direction
         optimizer.step()
     torch.testing.assert_close(ours, theirs.detach())
 

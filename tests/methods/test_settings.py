@@ -31,7 +31,7 @@ def test_options_override_the_preset_and_the_settings_object():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"method": "tnet"}, "no method 'tnet'; choose from tipi"),
+        ({"method": "tnet"}, "no method 'tnet'; choose from bn, .*tipi"),
         ({"preset": "mnist"}, "no preset 'mnist'; choose from cifar10"),
         ({"method": Tent(), "preset": "cifar10"}, "pass the method's name"),
         ({"task": "ranking"}, "no task 'ranking'"),

@@ -1,5 +1,6 @@
 """One cell of a benchmark: one method on one stream, at one batch size, with one seed."""
 
+import json
 import platform
 import re
 from collections.abc import Iterable, Iterator
@@ -13,7 +14,6 @@ from typing import Any
 import numpy as np
 import torch
 
-import tipi
 from tipi.bench import metrics
 from tipi.bench.code import code_fingerprint
 from tipi.bench.samples import Sample, digest
@@ -74,8 +74,10 @@ class Cell:
     @property
     def settings(self) -> dict[str, Any]:
         """Everything that can change the answer, and nothing else."""
+        # A setting of a user's method may be a function, whose code `contents` covers.
+        options = json.dumps(asdict(self.method), default=_without_addresses)
         return {
-            "method": {"name": self.method.name, **asdict(self.method)},
+            "method": {"name": self.method.name, **json.loads(options)},
             "stream": asdict(self.stream),
             "batch_size": self.batch_size,
             "seed": self.seed,
@@ -90,13 +92,18 @@ class Cell:
 
 def model_fingerprint(model: Pretrained) -> str:
     """Of the weights and the layers, as another activation changes the answer too."""
-    layers = re.sub(r" at 0x\w+", "", repr(model.module))
     # A layer's repr leaves out some of its settings, such as the number of attention heads.
     numbers = [
         {k: v for k, v in vars(layer).items() if isinstance(v, int | float) and k[0] != "_"}
         for layer in model.module.modules()
     ]
-    return digest([fingerprint(model.module), layers, numbers])
+    return digest(
+        [fingerprint(model.module), _without_addresses(model.module), numbers, model.task]
+    )
+
+
+def _without_addresses(value: object) -> str:
+    return re.sub(r" at 0x\w+", "", repr(value))
 
 
 def model_code(name: str, model: Pretrained) -> str:
@@ -185,13 +192,12 @@ def _evaluate(
     seconds, seen = 0.0, 0
 
     torch.manual_seed(cell.seed)
-    module = model.module.to(device)
+    model.module.to(device)
     memory = metrics.PeakMemory(device)
-    adapter = tipi.adapt(
-        module,
+    adapter = loop.adapt_pretrained(
+        model,
         cell.method,
         seed=cell.seed,
-        normalization=(model.preprocessing.mean, model.preprocessing.std),
         source_data=source_data,
         bfloat16=False,  # or a cell would have another result on another kind of CPU
     )

@@ -1,15 +1,15 @@
 """Turn a suite into its cells, finding every mistake that can be found before one runs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cache, partial
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 import torch
 
-import tipi
 from tipi.bench.cell import (
     Cell,
     Contents,
@@ -24,7 +24,7 @@ from tipi.bench.suite import DataEntry, DataSource, MethodEntry, Suite
 from tipi.common.errors import TipiError
 from tipi.data.datasets import CORRUPTED
 from tipi.data.streams import Shift, streams
-from tipi.methods import Method, configure
+from tipi.methods import Method, configure, find_method
 from tipi.models import Pretrained, load_model
 from tipi.predict import loop
 
@@ -43,6 +43,20 @@ class LabelledCell:
         shift = f", {shifts[0]}" if len(shifts) == 1 and shifts[0].corruption else ""
         where = f"{self.data} ({self.stream}{shift})"
         return f"{self.method} on {where}, batch {self.cell.batch_size}, seed {self.cell.seed}"
+
+
+def with_options(suite: Suite, options: Mapping[str, Any]) -> Suite:
+    """The suite, with each option given to all of its methods that have such a setting."""
+    entries, unused = [], set(options)
+    for entry in suite.methods:
+        with _about(f"method {entry.label!r}"):
+            settings = {field.name for field in fields(find_method(entry.name))}
+        own = {key: value for key, value in options.items() if key in settings}
+        unused -= own.keys()
+        entries.append(entry.with_options(own))
+    if unused:
+        raise TipiError(f"no method of the suite has the option {', '.join(sorted(unused))}")
+    return suite.model_copy(update={"methods": entries})
 
 
 def plan(suite: Suite, *, device: str = "cpu", download: bool = False) -> list[LabelledCell]:
@@ -158,12 +172,12 @@ def _open_model(name: str, weights: Path | None) -> Pretrained:
 
 def _count_classes(model: Pretrained) -> int:
     blank = torch.zeros(1, len(model.preprocessing.mean), *model.preprocessing.size)
-    [(answer, _)] = loop.run(tipi.adapt(model.module, "source"), [(blank, None)])
+    [(answer, _)] = loop.run(loop.adapt_pretrained(model, "source"), [(blank, None)])
     return answer.probabilities.shape[1]
 
 
 def _sample(source: DataSource, crop: bool) -> Sample:
-    return Sample(source.source, source.root, source.split, source.limit, crop)
+    return Sample(source.source, source.root, source.split, source.limit, crop, source.bit_depth)
 
 
 def _source_data(

@@ -59,6 +59,7 @@ class Sample:
     split: str | None
     limit: int | None
     crop: bool
+    bit_depth: int | None = None
     skip: int = 0
     classes: tuple[int, ...] = ()
     """If any are given, only those of the `limit` images that have these labels."""
@@ -67,7 +68,12 @@ class Sample:
         """The whole data set. Only a published corruption benchmark holds its shifts ready made."""
         ready = shift._asdict() if self.source in CORRUPTED else {}
         return open_dataset(
-            self.source, root=self.root, split=self.split, download=download, **ready
+            self.source,
+            root=self.root,
+            split=self.split,
+            download=download,
+            bit_depth=self.bit_depth,
+            **ready,
         )
 
     def select(self, whole: Dataset, model: Pretrained) -> Dataset:

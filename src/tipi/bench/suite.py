@@ -59,9 +59,18 @@ class MethodEntry(SuiteTable):
     def _name_it(self) -> Self:
         if "method" in self.options:
             raise ValueError("there is no option method; `name` chooses the method")
-        options = [f"{key}={value}" for key, value in self.options.items()]
-        self.label = self.label or " ".join([self.name, *options])
+        self.label = self.label or _label(self.name, self.options)
         return self
+
+    def with_options(self, more: dict[str, Any]) -> Self:
+        options = self.options | more
+        automatic = self.label == _label(self.name, self.options)
+        label = _label(self.name, options) if automatic else _label(self.label, more)
+        return self.model_copy(update={"options": options, "label": label})
+
+
+def _label(name: str, options: dict[str, Any]) -> str:
+    return " ".join([name, *(f"{key}={value}" for key, value in options.items())])
 
 
 class DataSource(SuiteTable):
@@ -69,6 +78,7 @@ class DataSource(SuiteTable):
     root: Location | None = None
     split: str | None = None
     limit: Count | None = None
+    bit_depth: int | None = None
 
     @field_validator("source")
     @classmethod

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from tipi.cli.options import Download
+from tipi.cli.options import Download, Settings, parse_settings
 from tipi.common.errors import TipiError
 
 
@@ -25,11 +25,12 @@ def bench(
         str | None, typer.Option(metavar="ADDRESS", help="Run on this Ray cluster.")
     ] = None,
     download: Download = False,
+    options: Settings = None,
 ) -> None:
     """Run methods × data × streams × batch sizes × seeds, and write results and a report."""
     from tipi.bench import cluster, local, runner
     from tipi.bench.folder import FAILURES, check_ours, log_failure
-    from tipi.bench.plan import plan
+    from tipi.bench.plan import plan, with_options
     from tipi.bench.report import write_report
     from tipi.bench.results import open_results
     from tipi.bench.suite import load_suite
@@ -44,7 +45,7 @@ def bench(
     else:
         device = str(usable_device(device))
         execute = partial(local.execute, workers=workers or 1)
-    settings = load_suite(suite)
+    settings = with_options(load_suite(suite), parse_settings(options))
     check_ours(out)
     entries = plan(settings, device=device, download=download)
     failures = {}

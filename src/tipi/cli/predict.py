@@ -10,7 +10,16 @@ import typer
 from typer import Argument, Option
 
 from tipi.cli.image_options import BitDepth
-from tipi.cli.options import Device, Method, Model, Overwrite, Preset, Weights
+from tipi.cli.options import (
+    Device,
+    Method,
+    Model,
+    Overwrite,
+    Preset,
+    Settings,
+    Weights,
+    parse_settings,
+)
 from tipi.common.errors import TipiError
 
 
@@ -35,6 +44,7 @@ def predict(
     weights: Weights = None,
     method: Method = None,
     preset: Preset = None,
+    options: Settings = None,
     batch_size: Annotated[int, Option(help="Images per step.")] = 16,
     crop: Annotated[bool, Option(help="Crop the centre, or resize the whole image.")] = True,
     bit_depth: BitDepth = None,
@@ -54,6 +64,7 @@ def predict(
     from tipi.predict.inputs import InputImage, open_inputs
     from tipi.predict.rows import Row, check_destination, claimed, write_rows
 
+    chosen = {"preset": preset} | parse_settings(options)
     if batch_size < 1:
         raise TipiError(f"--batch-size is {batch_size}; give 1 or more")
     if not 0 <= seed < 2**63:
@@ -82,7 +93,7 @@ def predict(
     from tipi.predict.journal import Journal
     from tipi.predict.predictor import Predictor
 
-    settings = methods.configure(method or methods.DEFAULT, preset)
+    settings = methods.configure(method or methods.DEFAULT, **chosen)
     target = usable_device(device)
     pretrained = load_model(model, weights)
     predictor = Predictor(pretrained, settings, device=target, seed=seed)

@@ -8,7 +8,8 @@ from typing import Annotated
 
 from typer import Option
 
-from tipi.cli.options import Device, Method, Model, Preset, Weights
+from tipi.cli.image_options import BitDepth
+from tipi.cli.options import Device, Method, Model, Preset, Settings, Weights, parse_settings
 from tipi.common.errors import TipiError
 
 
@@ -17,7 +18,9 @@ def serve(
     weights: Weights = None,
     method: Method = None,
     preset: Preset = None,
+    options: Settings = None,
     device: Device = None,
+    bit_depth: BitDepth = None,
     host: Annotated[
         str, Option(help="Any but loopback needs a token in the variable TIPI_TOKEN.")
     ] = "127.0.0.1",
@@ -46,6 +49,7 @@ def serve(
     from tipi.serve.folder import claimed
     from tipi.serve.limits import Limits
 
+    chosen = {"preset": preset} | parse_settings(options)
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     limits = Limits(body=max_body * 10**6, batch=max_batch, streams=max_streams, queue=max_queue)
     token = os.environ.get(TOKEN, "").strip()  # An option would show in the list of processes.
@@ -57,10 +61,10 @@ def serve(
         from tipi.serve.classifier import Classifier
         from tipi.serve.server import Server
 
-        settings = methods.configure(method or methods.DEFAULT, preset)
+        settings = methods.configure(method or methods.DEFAULT, **chosen)
         target = usable_device(device)
         name = Path(os.path.abspath(model)).name  # noqa: PTH100 (a link keeps its own name)
-        classifier = Classifier(name, load_model(model, weights), settings, target)
+        classifier = Classifier(name, load_model(model, weights), settings, target, bit_depth)
         server = Server(classifier, folder, limits, token)
         server.stop_on_signals()
         address, port = listener.getsockname()[:2]

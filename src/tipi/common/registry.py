@@ -15,4 +15,4 @@ class Registry[T](dict[str, T]):
         return entry
 
     def __missing__(self, name: str) -> NoReturn:
-        raise TipiError(f"there is no {self.kind} {name!r}; choose from {', '.join(self)}")
+        raise TipiError(f"there is no {self.kind} {name!r}; choose from {', '.join(sorted(self))}")

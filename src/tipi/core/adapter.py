@@ -153,6 +153,7 @@ class Adapter(LockedModule):
 
     def _respond(self, inputs: ModelInputs, respond: Callable[[ModelInputs], Any]) -> Any:
         """Let `respond` answer the finite rows, and count them all."""
+        self.method.check_gradient(self.network, inputs.signature.no_gradient)
         with self._transaction():
             finite = inputs.finite_rows()
             output = self._answer_rows(inputs, finite, respond)

@@ -78,8 +78,8 @@ class Probe:
                 )
         signature = self._differentiate(network.fork(), sample)
         known = [each.no_gradient for each in self._known.values()]
-        if signature.no_gradient not in ("", *known):
-            warnings.warn(signature.no_gradient, stacklevel=1)
+        if network.state.has_statistics and signature.no_gradient not in ("", *known):
+            warnings.warn(f"only the statistics adapt: {signature.no_gradient}", stacklevel=1)
         return signature
 
     def _guessed(self, arguments: Arguments, guess: tuple[KeyPath, ...]) -> ModelInputs:
@@ -135,8 +135,7 @@ class Probe:
             cause = (
                 failures[0] if failures else "no_grad or detach cuts off the parameters that learn"
             )
-        left = "only the statistics adapt" if scratch.state.has_statistics else "nothing adapts"
-        return replace(signature, no_gradient=f"{left}, as no gradient can be taken ({cause})")
+        return replace(signature, no_gradient=f"no gradient can be taken ({cause})")
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_unchecked": None}

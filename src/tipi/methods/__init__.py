@@ -11,6 +11,7 @@ from tipi.methods.method import Method as Method
 from tipi.methods.registry import DEFAULT as DEFAULT
 from tipi.methods.registry import METHODS as METHODS
 from tipi.methods.registry import configure as configure
+from tipi.methods.registry import find_method as find_method
 from tipi.methods.roid import Roid as Roid
 from tipi.methods.sar import Sar as Sar
 from tipi.methods.source import Source as Source

@@ -132,6 +132,11 @@ class Method:
                 "parameters='features' (--option parameters=features), or a list of parameter names"
             )
 
+    def check_gradient(self, network: Network, no_gradient: str) -> None:
+        """Refuse a model that cannot take a gradient, unless its statistics can still adapt."""
+        if no_gradient and not network.state.has_statistics:
+            raise self._nothing_to_adapt(f"there are no BatchNorm statistics, and {no_gradient}")
+
     def admit(self, step: Step) -> Step:
         """Refuse an input that this method cannot serve."""
         x = step.x

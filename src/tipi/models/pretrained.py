@@ -1,11 +1,14 @@
 """A model together with what it takes to use it."""
 
 from dataclasses import dataclass
+from typing import Literal, get_args
 
 from torch import nn
 
 from tipi.common.errors import TipiError
 from tipi.models.preprocessing import Preprocessing
+
+ModelTask = Literal["classification", "multilabel", "regression"]
 
 
 @dataclass(frozen=True)
@@ -16,6 +19,8 @@ class Pretrained:
     """The name of each class, where the model names them."""
     ids: tuple[str, ...] | None = None
     """The WordNet id of each class, for ImageNet models."""
+    task: ModelTask = "classification"
+    """Whether the outputs are exclusive classes, labels that each apply or not, or plain values."""
 
     def __post_init__(self) -> None:
         for name, kind in (("module", nn.Module), ("preprocessing", Preprocessing)):
@@ -24,6 +29,8 @@ class Pretrained:
                     f"{name} is a {type(value).__name__}; "
                     "write Pretrained(module, Preprocessing(size, mean, std), labels)"
                 )
+        if self.task not in get_args(ModelTask):
+            raise TipiError(f"task is {self.task!r}; use {', '.join(get_args(ModelTask))}")
         for name in ("labels", "ids"):
             names = getattr(self, name)
             if names is not None and not (

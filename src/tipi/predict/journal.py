@@ -12,15 +12,13 @@ import time
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
-from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import BinaryIO
 
+from tipi import Adapter
 from tipi.common.errors import TipiError
 from tipi.common.files import check_vacant, replacing
-from tipi.core import storage
-from tipi.core.adapter import Adapter
 from tipi.predict.inputs import InputImage
 from tipi.predict.ledger import (
     ENTRY_SIZE,
@@ -49,7 +47,7 @@ class Journal:
         notes = {}
         if state.exists():
             adapter.load(state)
-            notes = storage.read(state).notes
+            notes = Adapter.header(state)["notes"]
         self._marks: dict[str, tuple[int, str]] = notes.get("rows", {})
         """For each file of rows, the length and the hash of the part that was learned from."""
         self._tokens: dict[str, str] = notes.get("ledgers", {})
@@ -83,7 +81,7 @@ class Journal:
 
     def write(self, batches: Iterable[list[Row]]) -> None:
         """Add the rows that are missing. The adapter must rest while a batch is written."""
-        start = self._adapter.record(exact=self._exact)
+        start = self._adapter.fork()
         if self._resuming and self._new_ledger:
             self._start_ledger(start)
         if (rows := unless_empty(batches)) is None:
@@ -103,11 +101,11 @@ class Journal:
             self._start_ledger(start)
             self._append(rows, self._out, self._ledger)
 
-    def _start_ledger(self, record: storage.Record) -> None:
+    def _start_ledger(self, adapter: Adapter) -> None:
         with replacing(self._ledger, durably=True) as draft:
             draft.write_bytes(self._token.encode() + self._adopted.getvalue())
         self._tokens[self._key] = self._token
-        self._save(record)
+        self._save(adapter)
 
     def _append(self, batches: Iterable[list[Row]], out_path: Path, entries: Path) -> None:
         with appending(entries) as ledger, appending(out_path) as out:
@@ -126,7 +124,7 @@ class Journal:
                 os.fsync(out.fileno())
                 if mark:
                     self._mark()
-                self._save(self._adapter.record(exact=self._exact))
+                self._save(self._adapter)
                 return time.monotonic() + SECONDS_BETWEEN_SAVES
 
             append(b"" if self._length else self._format.header)
@@ -215,13 +213,13 @@ class Journal:
         self._marks[self._key] = self._length, self._hash.hexdigest()
         self._tokens[self._key] = self._token
 
-    def _save(self, record: storage.Record) -> None:
+    def _save(self, adapter: Adapter) -> None:
         kept = [key for key in self._marks if key == self._key or (self._folder / key).exists()]
         notes = {
             "rows": {key: self._marks[key] for key in kept},
             "ledgers": {key: self._tokens[key] for key in kept if key in self._tokens},
         }
-        storage.write(self._state, replace(record, notes=notes))
+        adapter.save(self._state, exact=self._exact, notes=notes)
 
 
 def _parse_name(name: str) -> tuple[Path, int | None]:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,12 +22,18 @@ class Answer:
     seconds: float
 
 
+def adapt_pretrained(model: Pretrained, method: str | Method, **options: Any) -> Adapter:
+    """`tipi.adapt`, told what the model says of its task and its input."""
+    normalization = model.preprocessing.mean, model.preprocessing.std
+    return adapt(model.module, method, task=model.task, normalization=normalization, **options)
+
+
 def prepare(
     model: Pretrained, method: Method, device: torch.device, *, seed: int = 0
 ) -> tuple[Adapter, tuple[str, ...]]:
     """A fresh adapter, and the name of each of its outputs."""
     fit = model.preprocessing
-    adapter = adapt(model.module, method, seed=seed, normalization=(fit.mean, fit.std)).to(device)
+    adapter = adapt_pretrained(model, method, seed=seed).to(device)
     # Some mismatches of model and method show only in a call. They should stop the start.
     blank = fit.tensor(np.zeros((2, *fit.size, 3), np.uint8))
     classes = probabilities(adapter.fork(), blank).shape[1]

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import torch
 
-import tipi
+from tipi import Adapter
 from tipi.methods import Method
 from tipi.models import Pretrained
 from tipi.predict import loop
@@ -18,7 +18,7 @@ class Predictor:
         self, model: Pretrained, method: Method, *, device: torch.device, seed: int
     ) -> None:
         self.adapter, self.names = loop.prepare(model, method, device, seed=seed)
-        self._module, self._device = model.module, device
+        self._model, self._device = model, device
         self.predicted = self.labelled = self.right = self.right_unadapted = 0
 
     def rows(
@@ -60,9 +60,9 @@ class Predictor:
                 self.right_unadapted += _is_right(theirs, tag.truth)
 
     @cached_property
-    def _unadapted(self) -> tipi.Adapter:
+    def _unadapted(self) -> Adapter:
         """A further copy of the model, which only labels call for."""
-        return tipi.adapt(self._module, "source").to(self._device)
+        return loop.adapt_pretrained(self._model, "source").to(self._device)
 
 
 def _is_right(probabilities: torch.Tensor, truth: int) -> bool:

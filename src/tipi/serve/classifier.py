@@ -19,17 +19,26 @@ TOP = 5
 
 
 class Classifier:
-    def __init__(self, name: str, model: Pretrained, method: Method, device: torch.device) -> None:
+    def __init__(
+        self,
+        name: str,
+        model: Pretrained,
+        method: Method,
+        device: torch.device,
+        bit_depth: int | None = None,
+    ) -> None:
         # The origin never learns. Every stream is a fork of it.
         self.origin, self.labels = loop.prepare(model, method, device)
-        self.name, self.preprocessing = name, model.preprocessing
+        self.name, self.preprocessing, self._bit_depth = name, model.preprocessing, bit_depth
         self.sample = (len(self.preprocessing.mean), *self.preprocessing.size)
 
     def pixels(self, file: bytes, *, crop: bool) -> Pixels:
         """A batch of one. It is not yet a tensor, as only the model's thread should use torch."""
         least = self.preprocessing.enough
         try:
-            pixels = decode_image(lambda: io.BytesIO(file), "the request's body", least)
+            pixels = decode_image(
+                lambda: io.BytesIO(file), "the request's body", least, bit_depth=self._bit_depth
+            )
         except TipiError as error:
             if not isinstance(error.__cause__, UnidentifiedImageError):
                 raise

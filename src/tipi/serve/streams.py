@@ -11,9 +11,8 @@ from typing import Any
 
 from torch import Tensor
 
+from tipi import Adapter, Status
 from tipi.common.errors import TipiError
-from tipi.core.adapter import Adapter
-from tipi.core.status import Status
 from tipi.serve.folder import file_name, stored
 from tipi.serve.limits import Refusal
 

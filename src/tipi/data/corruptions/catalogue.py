@@ -29,8 +29,6 @@ _FUNCTIONS = {
     )
 }
 CORRUPTIONS = tuple(_FUNCTIONS)
-REVISION = 1
-"""Raise this whenever a corruption's pixels change, so that older copies are not served."""
 
 
 def check(name: str, severity: int, seed: int = 0) -> None:

@@ -13,5 +13,6 @@ def next_weight(memory: Memory, count: str, horizon: int) -> float:
 
 
 def average(memory: Memory, name: str, value: Tensor, weight: float) -> Tensor:
-    memory[name] = memory.get(name, value).lerp(value, weight).nan_to_num()
-    return memory[name]
+    averaged: Tensor = memory.get(name, value).lerp(value, weight).nan_to_num()
+    memory[name] = averaged
+    return averaged

@@ -129,4 +129,4 @@ def _needed(memory: Memory, variety: float) -> float:
 def _pairs(memory: Memory) -> Tensor:
     """The chance that two surveyed samples got the same class."""
     own, share = memory["class mix squares"].unbind()
-    return ((memory["class mix"].square().sum() - own) / (1 - share)).relu()
+    return torch.relu((memory["class mix"].square().sum() - own) / (1 - share))

@@ -134,4 +134,4 @@ def _judge(memory: Memory, variety: float) -> Verdict:
 
 def _ratios(memory: Memory) -> Tensor:
     """Each layer's distance from the source, in units of the spread between samples."""
-    return (memory["distances"] / (memory["spreads"] + 1e-8)).sqrt()
+    return torch.sqrt(memory["distances"] / (memory["spreads"] + 1e-8))
