@@ -244,6 +244,7 @@ def test_a_factory_may_bring_its_weights_and_a_timm_configuration(factories):
         ("own_models:needs", "takes no arguments"),
         ("own_models:nothing", "returned NoneType"),
         ("own_models:absent", "no function absent"),
+        ("own_models:torch", "not a function"),
         ("absent_models:make", "cannot import absent_models"),
     ],
 )

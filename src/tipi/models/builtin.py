@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
+from tipi.common.errors import TipiError
 from tipi.models.preprocessing import Preprocessing
 from tipi.models.pretrained import Pretrained
 from tipi.models.resnets import resnet, wide_resnet
@@ -68,8 +69,16 @@ def untrained(name: str, classes: int) -> Pretrained:
     return Pretrained(module, architecture.preprocessing)
 
 
-def load(name: str, weights: Path) -> Pretrained:
+def names() -> list[str]:
+    return list(ARCHITECTURES)
+
+
+def load(name: str, weights: Path | None) -> Pretrained:
     """The architecture with the file's weights, and as many classes as those have."""
+    if weights is None:
+        raise TipiError(
+            f"{name} comes without weights; give a weights file, or train it with `tipi train`"
+        )
     architecture = ARCHITECTURES[name]
     labels = tuple(architecture.labels.split())
     state = read_weights(weights)

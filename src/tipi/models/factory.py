@@ -1,9 +1,6 @@
 """The user's own model, named as `package.module:factory`."""
 
-import importlib
 import inspect
-import re
-import sys
 from collections.abc import Callable
 from pathlib import Path
 
@@ -11,10 +8,9 @@ import torch
 from torch import nn
 
 from tipi.common.errors import TipiError
+from tipi.common.imports import resolve
 from tipi.models.pretrained import Pretrained
 from tipi.models.weights import fingerprint, load_weights, read_weights
-
-NAME = re.compile(r"\w+(\.\w+)*:\w+")
 
 
 def load(name: str, weights: Path | None) -> Pretrained:
@@ -45,21 +41,9 @@ def _try_input(name: str, model: Pretrained) -> None:
 
 
 def _find(name: str) -> Callable[[], object]:
-    path, _, attribute = name.partition(":")
-    # An installed command, unlike `python -m`, does not look in the current directory.
-    if (here := str(Path.cwd())) not in sys.path:
-        sys.path.append(here)
-    try:
-        module = importlib.import_module(path)
-    except ImportError as error:
-        if path.endswith(".py"):
-            raise TipiError(f"{name} names a file; write {path[:-3]}:{attribute}") from error
-        raise TipiError(
-            f"cannot import {path} ({error}); install it, or run from the folder that holds it"
-        ) from error
-    factory: Callable[[], object] | None = getattr(module, attribute, None)
+    factory = resolve(name)
     if not callable(factory):
-        raise TipiError(f"{module} has no function {attribute}; name one that returns the model")
+        raise TipiError(f"{name} is not a function; name one that returns the model")
     try:
         inspect.signature(factory).bind()
     except TypeError as error:

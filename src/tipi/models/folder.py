@@ -1,7 +1,8 @@
-"""The folder that `tipi train` writes.
+"""A model's folder, as timm, transformers or `tipi train` writes it.
 
-It is the folder that the model's own library would save, so that the library's support for its
-old files keeps it readable, plus a record of the preprocessing, the labels and the training.
+`tipi train` writes the folder that the model's own library would save, so that the library's
+support for its old files keeps it readable, plus a record of the preprocessing, the labels and
+the training.
 """
 
 import json
@@ -22,6 +23,7 @@ from tipi.models.pretrained import Pretrained
 from tipi.models.weights import load_weights, read_weights
 
 FORMAT = 1
+CONFIG = "config.json"
 RECORD = "tipi.json"
 WEIGHTS = "model.safetensors"
 
@@ -60,7 +62,14 @@ def save(model: Pretrained, path: Path, training: Mapping[str, object]) -> None:
         check_vacant(path)
 
 
-def load(path: Path, weights: Path | None) -> Pretrained:
+def holds_model(name: str) -> bool:
+    return any(Path(name, file).expanduser().is_file() for file in (RECORD, CONFIG))
+
+
+def load(name: str, weights: Path | None) -> Pretrained:
+    path = Path(name).expanduser()
+    if not (path / RECORD).is_file():
+        return from_library(str(path), path / CONFIG, "local-dir", weights)
     record = read_json(path / RECORD)
     try:
         if record["format"] > FORMAT:
@@ -90,10 +99,24 @@ def load(path: Path, weights: Path | None) -> Pretrained:
     return Pretrained(module, preprocessing, labels, ids)
 
 
+def from_library(name: str, config: Path, timm_source: str, weights: Path | None) -> Pretrained:
+    from tipi.models import from_timm, from_transformers
+
+    # transformers writes "architectures", in the plural.
+    if "architecture" in read_json(config):
+        return from_timm.load(f"{timm_source}:{name}", weights)
+    return from_transformers.load(name, weights)
+
+
 def library_of(module: torch.nn.Module) -> str:
-    if hasattr(module, "builtin_name"):
-        return "tipi"
-    return "transformers" if hasattr(module, "save_pretrained") else "timm"
+    marks = {"tipi": "builtin_name", "transformers": "save_pretrained", "timm": "pretrained_cfg"}
+    for library, attribute in marks.items():
+        if hasattr(module, attribute):
+            return library
+    raise TipiError(
+        f"a model folder cannot hold a {type(module).__name__}; "
+        "train it from Python with tipi.models.train"
+    )
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -2,13 +2,27 @@
 
 import difflib
 import re
+from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 
 from tipi.common.errors import TipiError
-from tipi.models import builtin, factory, folder
+from tipi.common.imports import is_reference
+from tipi.models import builtin, folder
 from tipi.models.pretrained import Pretrained
 
-HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+HUB_NAME = re.compile(r"(hf-hub:)?\w[\w.-]*/\w[\w.-]*")
+
+# Each module that has `load(name, weights)`, and the test for a name of its own. The first to pass
+# is imported and loads the model. A module's `names()`, if any, are suggested after a misspelling.
+SOURCES: dict[str, Callable[[str], object]] = {
+    "folder": folder.holds_model,
+    "builtin": lambda name: name in builtin.ARCHITECTURES,
+    "factory": is_reference,
+    "hub": lambda name: HUB_NAME.fullmatch(name) and not Path(name).exists(),
+    "from_timm": lambda name: name in _module("from_timm").names(),
+}
 
 
 def load_model(name: str, weights: Path | None = None) -> Pretrained:
@@ -26,32 +40,18 @@ def load_model(name: str, weights: Path | None = None) -> Pretrained:
 
 def find(name: str, weights: Path | None) -> Pretrained:
     """The model as it is stored, which may be a backbone with no head."""
+    for source, accepts in SOURCES.items():
+        if accepts(name):
+            return _module(source).load(name, weights)  # type: ignore[no-any-return]
     path = Path(name).expanduser()
-    if (path / folder.RECORD).is_file():
-        return folder.load(path, weights)
-    if (path / "config.json").is_file():
-        return _from_library(str(path), path / "config.json", "local-dir", weights)
-    if name in builtin.ARCHITECTURES:
-        if weights is None:
-            raise TipiError(
-                f"{name} comes without weights; give a weights file, or train it with `tipi train`"
-            )
-        return builtin.load(name, weights)
-    if factory.NAME.fullmatch(name):
-        return factory.load(name, weights)
-    repository = name.removeprefix("hf-hub:")
-    if HUB_NAME.fullmatch(repository) and not path.exists():
-        return _from_library(repository, _hub_config(repository), "hf-hub", weights)
-
-    from tipi.models import from_timm
-
-    if name in from_timm.names():
-        return from_timm.load(name, weights)
     if path.is_dir():
-        raise TipiError(f"{name} holds no {folder.RECORD} or config.json; give a model's folder")
+        raise TipiError(
+            f"{name} holds no {folder.RECORD} or {folder.CONFIG}; give a model's folder"
+        )
     if path.exists():
         raise TipiError(f"{name} is a file; name the architecture, and give this as its weights")
-    close = difflib.get_close_matches(name, {*builtin.ARCHITECTURES, *from_timm.names()})
+    known = {each for source in SOURCES for each in getattr(_module(source), "names", list)()}
+    close = difflib.get_close_matches(name, known)
     raise TipiError(
         f"no model or folder is called {name}; "
         + (
@@ -62,22 +62,5 @@ def find(name: str, weights: Path | None) -> Pretrained:
     )
 
 
-def _from_library(name: str, config: Path, timm_source: str, weights: Path | None) -> Pretrained:
-    from tipi.models import from_timm, from_transformers
-
-    # transformers writes "architectures", in the plural.
-    if "architecture" in folder.read_json(config):
-        return from_timm.load(f"{timm_source}:{name}", weights)
-    return from_transformers.load(name, weights)
-
-
-def _hub_config(repository: str) -> Path:
-    from huggingface_hub import hf_hub_download
-
-    try:
-        return Path(hf_hub_download(repository, "config.json"))
-    except Exception as error:  # the hub's errors follow whichever HTTP client it uses
-        raise TipiError(
-            f"{repository} is not a folder here, and the Hugging Face hub did not supply it "
-            f"({type(error).__name__}); check the name, your access to it and the connection"
-        ) from error
+def _module(source: str) -> ModuleType:
+    return import_module(f"tipi.models.{source}")

@@ -8,9 +8,10 @@ import numpy as np
 import torch
 
 from tipi.common.errors import TipiError
+from tipi.common.imports import is_reference
 from tipi.data.dataset import Dataset
 from tipi.data.labels import class_indices
-from tipi.models import builtin, factory, folder
+from tipi.models import builtin, folder
 from tipi.models.load import find
 from tipi.models.pretrained import Pretrained
 from tipi.models.training import logits
@@ -27,7 +28,7 @@ def starting_point(
     name: str, dataset: Dataset, *, weights: Path | None, size: int | None, seed: int
 ) -> tuple[Pretrained, Dataset]:
     """A model with the data set's classes, and the data set labelled in that model's order."""
-    if factory.NAME.fullmatch(name):
+    if is_reference(name):
         # The folder could only name the factory, and opening a folder must never run code.
         raise TipiError(
             f"a model folder cannot hold the code of {name}; "
@@ -43,6 +44,7 @@ def starting_point(
         model = (
             builtin.untrained(name, classes) if from_scratch(name, weights) else find(name, weights)
         )
+        folder.library_of(model.module)  # refuse now what could not be saved after training
         if size is not None and (size, size) != model.preprocessing.size:
             model = _resized(model, name, size)
         same_count = _count_outputs(model) == classes

@@ -12,13 +12,13 @@ from torch import nn
 
 from tipi.common.errors import TipiError
 
-State = dict[str, torch.Tensor]
+type StateDict = dict[str, torch.Tensor]
 
 # What DataParallel, Lightning and torch.compile put before every key.
 WRAPPER = re.compile(r"(module|model|_orig_mod)\.")
 
 
-def read_weights(path: Path) -> State:
+def read_weights(path: Path) -> StateDict:
     """Read a safetensors file or a torch checkpoint, whatever its suffix."""
     state: Any
     with path.open("rb") as file:
@@ -43,7 +43,7 @@ def read_weights(path: Path) -> State:
     return {str(key): value for key, value in state.items()}
 
 
-def count_classes(state: State, head: str) -> int | None:
+def count_classes(state: StateDict, head: str) -> int | None:
     """The number of outputs of the layer named `head`, if the checkpoint has one."""
     for candidate in _unwrapped(state):
         if f"{head}.weight" in candidate:
@@ -51,7 +51,7 @@ def count_classes(state: State, head: str) -> int | None:
     return None
 
 
-def load_weights(module: nn.Module, state: State, source: Path) -> None:
+def load_weights(module: nn.Module, state: StateDict, source: Path) -> None:
     """Load every weight of `module` from `state`, or raise an error that names the keys."""
     wanted = module.state_dict().keys()
     state = max(_unwrapped(state), key=lambda candidate: len(wanted & candidate.keys()))
@@ -88,7 +88,7 @@ def fingerprint(module: nn.Module) -> str:
     return digest.hexdigest()
 
 
-def _unwrapped(state: State) -> list[State]:
+def _unwrapped(state: StateDict) -> list[StateDict]:
     """The state as it is, then with each further wrapper's prefix taken off."""
     if state and all(WRAPPER.match(key) for key in state):
         return [state, *_unwrapped({key.partition(".")[2]: state[key] for key in state})]
