@@ -1,5 +1,6 @@
 import json
 import sys
+from argparse import Namespace
 from pathlib import Path
 
 import numpy as np
@@ -145,12 +146,37 @@ def test_files_that_are_not_weights_are_refused(resnet20, tmp_path):
         b"<!DOCTYPE html><title>Virus scan warning</title>",
         saved(resnet20.state_dict(), tmp_path).read_bytes()[:-500],
         safetensors.torch.save({"weight": torch.ones(100)})[:-50],
-        saved(torch.nn.Linear(1, 1), tmp_path).read_bytes(),
     ]
     for content in contents:
         path.write_bytes(content)
         with pytest.raises(TipiError, match="not a whole safetensors file"):
             load_model(RESNET20, path)
+
+
+@pytest.mark.parametrize(
+    ("extra", "options", "found"),
+    [
+        (torch.nn.Linear(1, 1), {}, "torch.nn.modules.linear.Linear"),
+        (Namespace(call=print), {}, "holds print"),
+        (1, {"_use_new_zipfile_serialization": False}, "before 1.6"),
+        (np.float64(0.9), {}, "numpy"),
+        (1, {"pickle_protocol": 4}, "more than plain tensors"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Detected pickle protocol")
+def test_other_objects_are_not_called_a_cut_off_download(tmp_path, extra, options, found):
+    torch.save({"model": {"weight": torch.ones(1)}, "extra": extra}, tmp_path / "w.pt", **options)
+    with pytest.raises(TipiError, match=f"{found}.*could run code") as error:
+        load_model(RESNET20, tmp_path / "w.pt")
+    assert "download" not in str(error.value)
+
+
+def test_torchs_moving_average_wins_over_the_last_weights(resnet20, tmp_path):
+    last = builtin.untrained(RESNET20, 10).module
+    average = torch.optim.swa_utils.AveragedModel(resnet20).state_dict()
+    for ema, expected in ((average, resnet20), (None, last)):
+        path = saved({"model": last.state_dict(), "model_ema": ema}, tmp_path)
+        assert fingerprint(load_model(RESNET20, path).module) == fingerprint(expected)
 
 
 @pytest.mark.parametrize(

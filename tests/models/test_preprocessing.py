@@ -5,7 +5,8 @@ from PIL import Image
 from timm.data import create_transform
 
 from tipi.common.errors import TipiError
-from tipi.models import Preprocessing, from_timm, from_transformers
+from tipi.models import Preprocessing, from_timm
+from tipi.models.image_processors import as_preprocessing
 
 HALVES = (0.5, 0.5, 0.5)
 SHAPES = [(75, 100), (101, 66), (85, 128), (40, 40), (13, 22)]
@@ -51,6 +52,13 @@ def test_matches_timm(size, crop_mode, crop_pct, interpolation):
         ("CLIP", {"size": 32, "crop_size": 32}),
         ("EfficientNet", {"size": 32, "include_top": True, "rescale_offset": True}),
         ("MobileViT", {"size": 36, "crop_size": 32}),
+        ("MobileViT", {"size": 28, "crop_size": 32}),  # padded
+        ("Levit", {}),
+        ("Levit", {"size": {"height": 40, "width": 50}, "crop_size": 32}),
+        ("PoolFormer", {"size": {"shortest_edge": 400}, "crop_size": 400}),
+        ("PoolFormer", {"size": {"height": 32, "width": 32}, "crop_size": 32}),
+        ("Siglip", {}),
+        ("DeiT", {"size": 257, "crop_size": 224}),
     ],
 )
 def test_matches_transformers(name, options):
@@ -58,16 +66,39 @@ def test_matches_transformers(name, options):
 
     processor = getattr(transformers, f"{name}ImageProcessor")(**options)
     assert_matches(
-        from_transformers._preprocessing(processor),
+        as_preprocessing(processor),
         lambda image: processor(image, return_tensors="pt").pixel_values[0],
     )
 
 
-def test_a_processor_that_cannot_be_reproduced_is_refused():
+@pytest.mark.parametrize("name", ["Perceiver", "PPLCNet"])
+def test_processors_that_round_in_their_own_way_match_within_a_pixel(name):
     import transformers
 
-    with pytest.raises(TipiError, match="cannot reproduce"):
-        from_transformers._preprocessing(transformers.ViTImageProcessor(do_resize=False))
+    processor = getattr(transformers, f"{name}ImageProcessor")()
+    preprocessing = as_preprocessing(processor)
+    blurred = Image.fromarray(noise((4, 5))).resize((500, 375), Image.BILINEAR)
+    ours = preprocessing.tensor(preprocessing.fit(np.array(blurred))[None])
+    theirs = processor(blurred, return_tensors="pt").pixel_values
+    assert (ours - theirs).abs().mean() * max(preprocessing.std) * 255 < 1
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "cause"),
+    [
+        ("ViT", {"do_resize": False}, "depends on the image"),
+        ("TextNet", {"size": {"shortest_edge": 64}}, "depends on the image"),
+        ("DeiT", {"do_resize": False, "crop_size": 32}, "does more than"),
+        ("Siglip2", {}, "spatial_shapes"),
+        ("ImageGPT", {"size": 8, "clusters": [[0, 0, 0], [1, 1, 1]]}, "input_ids"),
+        ("ImageGPT", {}, "Clusters must be provided"),
+    ],
+)
+def test_a_processor_that_cannot_be_reproduced_gets_one_line(name, options, cause):
+    import transformers
+
+    with pytest.raises(TipiError, match=f"^tipi cannot reproduce what {name}.*{cause}.*factory.*$"):
+        as_preprocessing(getattr(transformers, f"{name}ImageProcessor")(**options))
 
 
 def test_an_image_at_size_is_not_cropped_again():

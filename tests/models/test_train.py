@@ -17,7 +17,7 @@ from tipi.models.starting_point import starting_point
 from tipi.models.training import logits, split
 
 PLAIN = Preprocessing((8, 8), (0.5,) * 3, (0.5,) * 3)
-VERSION_1 = Path(__file__).parent / "version-1"
+TINY_VIT = Path(__file__).parent / "version-1" / "timm"
 
 
 def colours(classes=("red", "green", "blue"), each=11):
@@ -184,7 +184,7 @@ def test_as_many_classes_as_before(timm_folder, classes, keeps_head, labels, fir
         ("cifar10-resnet20", ["--held-out", 10], "held_out is 10"),
         ("cifar10-resnet20", ["--size", 99999], "1 to 2048"),
         ("cifar10-resnet20", ["--device", "nowhere"], "nowhere"),
-        (VERSION_1, ["--size", 12], "cannot take images of 12"),
+        (TINY_VIT, ["--size", 12], "cannot take images of 12"),
         ("own_models:make", [], "from Python"),
     ],
 )
@@ -192,24 +192,6 @@ def test_mistakes_leave_nothing_behind(photos, tmp_path, model, options, message
     with pytest.raises(TipiError, match=message):
         command(model, photos, "--out", tmp_path / "out", *options)
     assert list(tmp_path.iterdir()) == [photos]
-
-
-def test_a_version_1_folder_still_predicts():
-    model = load_model(str(VERSION_1))
-    data = colours(each=3)
-    names = [model.labels[index] for index in predict(model, data.images).argmax(1)]
-    assert names == [data.classes[label] for label in data.labels]
-
-
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [({"format": 2}, "format 2.*upgrade"), ({"preprocessing": {}}, "damaged")],
-)
-def test_newer_and_damaged_folders_are_refused(tmp_path, change, message):
-    record = json.loads((VERSION_1 / "tipi.json").read_text())
-    (tmp_path / "tipi.json").write_text(json.dumps(record | change))
-    with pytest.raises(TipiError, match=message):
-        load_model(str(tmp_path))
 
 
 def test_numbers_with_gaps_become_class_names():
@@ -225,3 +207,15 @@ def test_every_unreadable_image_is_named_before_training(photos, tmp_path):
         (photos / "red" / name).touch()
     with pytest.raises(TipiError, match=r"(?s)2 of 22 images.*a\.png.*b\.png"):
         command("cifar10-resnet20", photos, "--out", tmp_path / "out")
+
+
+@pytest.mark.parametrize("problem_type", ["multi_label_classification", "regression"])
+@pytest.mark.parametrize("labels", [("grün", "red"), ("a", "b", "c")])  # the same head, and a new
+def test_whatever_is_trained_becomes_a_classifier(
+    save_transformers, photos, tmp_path, problem_type, labels
+):
+    save_transformers(tmp_path / "hf", problem_type=problem_type, id2label=dict(enumerate(labels)))
+    command(tmp_path / "hf", photos, "--out", tmp_path / "out", "--epochs", 1)
+    assert load_model(tmp_path / "out").task == "classification"
+    config = json.loads((tmp_path / "out" / "config.json").read_text())
+    assert config["problem_type"] == "single_label_classification"

@@ -12,7 +12,7 @@ from tipi.common.errors import TipiError
 from tipi.models.preprocessing import Preprocessing
 from tipi.models.pretrained import Pretrained
 from tipi.models.resnets import resnet, wide_resnet
-from tipi.models.weights import count_classes, load_weights, read_weights
+from tipi.models.weights import load_weights, read_weights
 
 CIFAR10 = "airplane automobile bird cat deer dog frog horse ship truck"
 CIFAR100 = """
@@ -81,10 +81,10 @@ def load(name: str, weights: Path | None) -> Pretrained:
         )
     architecture = ARCHITECTURES[name]
     labels = tuple(architecture.labels.split())
-    state = read_weights(weights)
-    classes = count_classes(state, architecture.head) or len(labels) or 1
+    checkpoint = read_weights(weights)
+    classes = checkpoint.count_classes(architecture.head) or len(labels) or 1
     module = untrained(name, classes).module
-    load_weights(module, state, weights)
+    load_weights(module, checkpoint)
     return Pretrained(
         module, architecture.preprocessing, labels if len(labels) == classes else None
     )

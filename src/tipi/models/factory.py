@@ -4,12 +4,11 @@ import inspect
 from collections.abc import Callable
 from pathlib import Path
 
-import torch
 from torch import nn
 
 from tipi.common.errors import TipiError
 from tipi.common.imports import resolve
-from tipi.models.pretrained import Pretrained
+from tipi.models.pretrained import Pretrained, check_input
 from tipi.models.weights import fingerprint, load_weights, read_weights
 
 
@@ -17,27 +16,13 @@ def load(name: str, weights: Path | None) -> Pretrained:
     factory = _find(name)
     model = _described(name, factory())
     if weights is not None:
-        load_weights(model.module, read_weights(weights), weights)
+        load_weights(model.module, read_weights(weights))
     # Only a second call tells a factory that loads weights from one that draws them at random.
     elif fingerprint(model.module) != fingerprint(_described(name, factory()).module):
         raise TipiError(f"{name} returns random weights; give a weights file")
-    _try_input(name, model)
+    remedy = "give its Preprocessing the model's size, and one mean and std for each channel"
+    check_input(name, model, remedy)
     return model
-
-
-@torch.no_grad()
-def _try_input(name: str, model: Pretrained) -> None:
-    shape = len(model.preprocessing.mean), *model.preprocessing.size
-    blank = torch.zeros(2, *shape)
-    floats = (each for each in model.module.parameters() if each.is_floating_point())
-    try:
-        model.module.eval()(blank.to(next(floats, blank)))
-    except (AssertionError, RuntimeError, ValueError) as error:
-        cause = str(error).partition("\n")[0]
-        raise TipiError(
-            f"{name} cannot take images of shape {shape} ({cause}); give its Preprocessing "
-            "the model's size, and one mean and std for each channel"
-        ) from error
 
 
 def _find(name: str) -> Callable[[], object]:

@@ -42,7 +42,8 @@ def find(name: str, weights: Path | None) -> Pretrained:
     """The model as it is stored, which may be a backbone with no head."""
     for source, accepts in SOURCES.items():
         if accepts(name):
-            return _module(source).load(name, weights)  # type: ignore[no-any-return]
+            model: Pretrained = _module(source).load(name, weights)
+            return model if weights is None else folder.as_trained(model, weights)
     path = Path(name).expanduser()
     if path.is_dir():
         raise TipiError(

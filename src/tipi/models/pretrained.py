@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 from typing import Literal, get_args
 
+import torch
 from torch import nn
 
 from tipi.common.errors import TipiError
 from tipi.models.preprocessing import Preprocessing
 
+type Names = tuple[str, ...] | None
 ModelTask = Literal["classification", "multilabel", "regression"]
 
 
@@ -15,9 +17,9 @@ ModelTask = Literal["classification", "multilabel", "regression"]
 class Pretrained:
     module: nn.Module
     preprocessing: Preprocessing
-    labels: tuple[str, ...] | None = None
+    labels: Names = None
     """The name of each class, where the model names them."""
-    ids: tuple[str, ...] | None = None
+    ids: Names = None
     """The WordNet id of each class, for ImageNet models."""
     task: ModelTask = "classification"
     """Whether the outputs are exclusive classes, labels that each apply or not, or plain values."""
@@ -37,3 +39,18 @@ class Pretrained:
                 isinstance(names, tuple | list) and all(isinstance(each, str) for each in names)
             ):
                 raise TipiError(f"{name} is not a tuple of strings; give one for each class")
+
+
+@torch.no_grad()
+def check_input(name: str, model: Pretrained, remedy: str) -> None:
+    """Refuse a module that cannot take what its preprocessing produces."""
+    shape = len(model.preprocessing.mean), *model.preprocessing.size
+    blank = torch.zeros(2, *shape)
+    floats = (each for each in model.module.parameters() if each.is_floating_point())
+    try:
+        model.module.eval()(blank.to(next(floats, blank)))
+    except (AssertionError, RuntimeError, ValueError) as error:
+        cause = str(error).partition("\n")[0]
+        raise TipiError(
+            f"{name} cannot take images of shape {shape} ({cause}); {remedy}"
+        ) from error

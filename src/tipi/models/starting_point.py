@@ -27,7 +27,7 @@ def from_scratch(name: str, weights: Path | None) -> bool:
 def starting_point(
     name: str, dataset: Dataset, *, weights: Path | None, size: int | None, seed: int
 ) -> tuple[Pretrained, Dataset]:
-    """A model with the data set's classes, and the data set labelled in that model's order."""
+    """A classifier of the data set's classes, and the data set labelled in that model's order."""
     if is_reference(name):
         # The folder could only name the factory, and opening a folder must never run code.
         raise TipiError(
@@ -49,7 +49,8 @@ def starting_point(
             model = _resized(model, name, size)
         same_count = _count_outputs(model) == classes
         if same_count and (order := _same_classes(dataset, model)) is not None:
-            return model, replace(dataset, labels=order[dataset.labels], classes=model.labels)
+            dataset = replace(dataset, labels=order[dataset.labels], classes=model.labels)
+            return replace(model, task="classification"), dataset
         # Numbered classes may or may not be the model's own: its head stays, but not its names.
         keeps_head = same_count and dataset.classes is None
         module = model.module if keeps_head else _with_new_head(model.module, classes)

@@ -13,6 +13,7 @@ from tipi.common.errors import TipiError
 from tipi.data.dataset import Dataset, Indices, Pixels
 from tipi.data.threads import in_order
 from tipi.models.preprocessing import Preprocessing
+from tipi.models.problem_types import declare_task
 
 WEIGHT_DECAY = 0.05
 STATISTICS_BATCHES = 30
@@ -128,6 +129,7 @@ def train(
             if on_epoch:
                 on_epoch(epoch + 1, history[-1])
     optimizer.zero_grad()
+    declare_task(module, "classification")  # whatever it was before the cross-entropy
     return history
 
 
