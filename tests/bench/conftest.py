@@ -88,10 +88,16 @@ class Bench:
         for number, action in enumerate(actions):
             (cache_folder() / "script" / f"{number}.{action}").touch()
 
-    def hanging(self):
-        """Wait for a cell to hang. Gives its pid, its fork server's, and that of its starter."""
+    def hanging(self, running):
+        """Wait for a cell to hang. Gives its pid, its fork server's, and that of its starter.
+
+        There is no time limit, since a busy machine may take minutes to start a worker.
+        """
         file = cache_folder() / "hanging"
-        return [int(pid) for pid in eventually(lambda: file.exists() and file.read_text()).split()]
+        while not (file.exists() and file.read_text()):
+            assert running(), "the run ended before a cell hung"
+            time.sleep(0.05)
+        return [int(pid) for pid in file.read_text().split()]
 
     def wait_for_exit(self, *pids):
         eventually(lambda: not any(map(alive, pids)))

@@ -46,15 +46,12 @@ def test_ray_gives_the_local_results_though_a_worker_is_killed(bench, address):
     bench.out = bench.folder / "on-ray"
     bench.script("hang")
 
-    def kill_the_worker():
-        pids = bench.hanging()
+    with ThreadPoolExecutor() as pool:
+        run = pool.submit(bench.run, "--ray", address)
+        pids = bench.hanging(lambda: not run.done())
         os.kill(pids[-1], signal.SIGKILL)
         bench.wait_for_exit(*pids)
-
-    with ThreadPoolExecutor() as pool:
-        killed = pool.submit(kill_the_worker)
-        assert bench.run("--ray", address).exit_code == 0
-        killed.result()
+        assert run.result().exit_code == 0
     assert bench.answers() == local
     assert len(bench.records()) == 2
 

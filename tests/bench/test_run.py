@@ -104,7 +104,7 @@ def test_a_killed_run_leaves_no_process_and_resumes(bench):
     run = context.Process(target=command.run, args=(bench.arguments(),))
     run.start()
     try:
-        pids = bench.hanging()
+        pids = bench.hanging(run.is_alive)
         with pytest.raises(tipi.TipiError, match="another run"):
             bench.run()
     finally:

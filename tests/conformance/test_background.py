@@ -2,6 +2,8 @@
 
 import copy
 import os
+import pickle
+import signal
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -145,3 +147,30 @@ def test_the_threads_error_reaches_a_later_call_and_never_stops_a_save(tmp_path)
     gate.error = None
     adapter(images())
     assert adapter.status().updates == 1
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda a: pickle.loads(pickle.dumps(a))])
+def test_a_duplicate_holds_all_that_was_offered_and_goes_on_learning(duplicate):
+    adapter, plain = eager(convnet(), "tent", background=True), eager(convnet(), "tent")
+    play(adapter, stream(2)), play(plain, stream(2))
+    twin = duplicate(adapter)
+    twin(images(seed=9)), plain(images(seed=9))
+    assert twin.status() == plain.status()
+    assert not changed(twin, weights(plain))
+    assert adapter.status().updates == 2
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs os.fork")
+@pytest.mark.filterwarnings("ignore:.*multi-threaded")
+def test_a_forked_process_goes_on_learning():
+    adapter = eager(convnet(), "bn", background=True)
+    adapter(images())
+    if not (child := os.fork()):
+        try:
+            signal.alarm(60)
+            adapter(images(seed=1))
+            os._exit(adapter.status().batches)
+        finally:
+            os._exit(0)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 2
+    assert adapter.status().batches == 1

@@ -4,7 +4,6 @@ import collections
 import dataclasses
 import re
 import types
-from functools import partial
 
 import pytest
 import timm

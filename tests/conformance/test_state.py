@@ -91,6 +91,29 @@ def test_a_default_state_predicts_alike_and_goes_on(method, file):
 
 
 @every_method
+def test_a_state_dict_holds_what_a_saved_file_does(method, file):
+    adapter = used(method)
+    adapter.save(file)
+    torch.save(nn.Sequential(adapter).state_dict(), file.with_suffix(".pt"))
+    untrained = convnet()
+    nn.init.normal_(untrained[0].weight), nn.init.normal_(untrained[1].weight)
+    twin = eager(untrained, method)
+    sibling, before = twin.fork(), weights(twin)
+    nn.Sequential(twin).load_state_dict(torch.load(file.with_suffix(".pt")))
+    assert twin.status() == adapter.status()
+    assert torch.equal(twin.predict(images()), adapter.predict(images()))
+    assert_same_future(twin, loaded(file, method))
+    assert not changed(sibling, before)
+    twin.reset()
+    assert_same_future(twin, eager(convnet(), method))
+
+
+def test_another_methods_state_dict_is_refused():
+    with pytest.raises(tipi.TipiError, match="not of sar"):
+        eager(convnet(), "sar").load_state_dict(used("tent").state_dict())
+
+
+@every_method
 def test_no_input_is_written_by_default(method, file):
     used(method).save(file)
     written = file.read_bytes()

@@ -5,17 +5,17 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import jensenshannon
-from tipi.core.optimizers import OptimizerState
-from tipi.core.normalization import Normalization
-from tipi.tasks import TASKS
-from tipi.tasks.outputs import Prediction, OutputParser
 from torch import nn
 from torch.distributions import Bernoulli, Categorical, Normal, kl_divergence
 from zoo import convnet, eager, images, play, stream
 
 import tipi
+from tipi.core.normalization import Normalization
+from tipi.core.optimizers import OptimizerState
 from tipi.methods.augmentations import augment, shuffle_tiles
 from tipi.methods.transformations import Ball, Finite, Search
+from tipi.tasks import TASKS
+from tipi.tasks.outputs import OutputParser, Prediction
 
 
 def random(*shape, seed=0):

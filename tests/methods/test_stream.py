@@ -1,27 +1,20 @@
 """The default method, on handwritten digits and a small model trained on them."""
 
-from functools import cache
 from itertools import product
 
 import pytest
 import torch
+from digits import CLEAN, DARK, HAZY, LABELS, accuracy, recovered, trained
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from sklearn.datasets import load_digits
-from tipi.methods.stream.blending import Blending
 from torch import nn
 from zoo import Wrapped, changed, convnet, eager, images, play, weights
 
 import tipi
 from tipi.demo import digits as demo
 from tipi.methods.stream import learning
+from tipi.methods.stream.blending import Blending
 
-_digits = load_digits()
-_order = torch.randperm(len(_digits.images), generator=torch.Generator().manual_seed(0))
-_x = torch.tensor(_digits.images / 16, dtype=torch.float32)[_order, None]
-_y = torch.tensor(_digits.target)[_order]
-CLEAN, LABELS = _x[1000:1784], _y[1000:1784]
-DARK, HAZY = 0.5 * CLEAN, 0.3 * CLEAN + 0.4
 SHIFTS = {
     "hazy": HAZY,
     "dark": DARK,
@@ -38,38 +31,9 @@ ACCIDENTS = {
 SEEDS = range(6)
 
 
-@cache
-def trained(seed):
-    """In float64, since Adam blows float32's rounding up into another model on each kind of CPU."""
-    torch.manual_seed(seed)
-    layers = []
-    for inputs, stride in ((1, 1), (16, 1), (16, 2)):
-        layers += [nn.Conv2d(inputs, 16, 3, stride, 1), nn.BatchNorm2d(16), nn.ReLU()]
-    model = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(16, 10))
-    for layer in model.double():
-        getattr(layer, "reset_parameters", lambda: None)()
-    optimizer = torch.optim.Adam(model.parameters(), 0.01)
-    for rows in torch.arange(1000).repeat(10).split(50):
-        optimizer.zero_grad()
-        nn.functional.cross_entropy(model(_x[rows].double()), _y[rows]).backward()
-        optimizer.step()
-    return model.float().eval().requires_grad_(False)
-
-
 @pytest.fixture(scope="module")
 def model():
     return trained(0)
-
-
-def accuracy(logits, labels=LABELS):
-    return 100 * (logits.argmax(1) == labels).float().mean()
-
-
-def recovered(model, x, adapted):
-    """The share of the accuracy that the shift cost, which adapting has won back."""
-    clean, shifted = accuracy(model(CLEAN)), accuracy(model(x))
-    assert clean - shifted > 10
-    return (adapted - shifted) / (clean - shifted)
 
 
 @settings(max_examples=8)
@@ -243,7 +207,8 @@ def test_a_replayed_stream_does_not_decay_or_grow(model):
     scores, held = [], []
     for _ in range(8):
         scores.append(accuracy(adapter(DARK[:779]), LABELS[:779]))
-        held.append(sum(t.numel() for t in adapter._state.method.values() if t.shape[-2:] == (8, 8)))
+        state = adapter._state.method.values()
+        held.append(sum(t.numel() for t in state if t.shape[-2:] == (8, 8)))
     assert scores[-1] >= max(scores) - 1
     assert max(held) <= 32 * 8 * 8
 

@@ -77,7 +77,7 @@ def names(out):
 
 
 def samples(state="s"):
-    return storage.read(state).changes.status.samples
+    return tipi.Adapter.header(state)["status"]["samples"]
 
 
 def photos(names, start=0):
@@ -233,7 +233,7 @@ def test_files_that_do_not_belong_together_are_refused_and_kept():
 def test_the_unadapted_model_is_built_only_for_labels(monkeypatch):
     methods, adapt = [], tipi.adapt
     monkeypatch.setattr(
-        tipi, "adapt", lambda m, how, **k: methods.append(how) or adapt(m, how, **k)
+        "tipi.predict.loop.adapt", lambda m, how, **k: methods.append(how) or adapt(m, how, **k)
     )
     assert "drift" in predict("a.npy --method tent").stderr
     assert "source" not in methods

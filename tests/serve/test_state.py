@@ -68,7 +68,8 @@ def test_streams_share_the_frozen_weights(resume, batch):
     streams = resume()
     for name in "ab":
         streams.learn(name, batch())
-    a, b = ([w.data_ptr() for w in each._adapter.network.frozen()] for each in streams)
+    frozen = (each._adapter.network.state.frozen().values() for each in streams)
+    a, b = ([weight.data_ptr() for weight in weights] for weights in frozen)
     assert a == b != []
 
 
@@ -77,7 +78,7 @@ def test_a_stream_buffers_at_most_32_inputs(resume, rows):
     streams, most = resume(TipiStream(variety=0, effort=0.1)), 0
     for x in torch.randn(130, 3, 12, 12, generator=torch.Generator().manual_seed(0)).split(rows):
         streams.learn("a", 2 * x + 1)
-        memory = streams["a"]._adapter.record(exact=True).changes.memory
+        memory = streams["a"]._adapter._state.method
         # By storage, since a slice would keep the whole of its batch alive.
         held = [t.untyped_storage().nbytes() for t in memory.values() if t.shape[-2:] == (12, 12)]
         most = max(most, sum(held) / x[0].nbytes)

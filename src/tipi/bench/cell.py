@@ -19,10 +19,11 @@ from tipi.bench.code import code_fingerprint
 from tipi.bench.samples import Sample, digest
 from tipi.bench.syntax import Reference
 from tipi.common.errors import TipiError
+from tipi.common.imports import is_reference
 from tipi.data.dataset import Dataset, Indices
 from tipi.data.streams import Order, Phases, Shift, play
 from tipi.methods import METHODS, Method
-from tipi.models import Pretrained, factory, fingerprint, load_model
+from tipi.models import Pretrained, fingerprint, load_model
 from tipi.predict import loop
 
 CellRecord = dict[str, Any]
@@ -111,7 +112,7 @@ def model_code(name: str, model: Pretrained) -> str:
     layers = list(model.module.modules())
     roots: set[object] = {*map(type, layers)}
     roots |= {value for layer in layers for value in vars(layer).values() if isfunction(value)}
-    if factory.NAME.fullmatch(name):
+    if is_reference(name):
         module, _, function = name.partition(":")
         roots.add(Reference(module, (function,)))
     return _code(roots)
