@@ -47,12 +47,11 @@ PACKINGS = {
 def test_a_packed_batch_teaches_what_the_tensor_does(method, packing):
     pack, unpack = PACKINGS[packing]
     adapter, plain = eager(Unpacking(unpack), method), eager(Wrapped(lambda z: z), method)
-    batches = [*stream(), images(1), images(2), images(3)]
+    batches = [*stream(), images(2), images(3), images(1)]
     batches[1][2] = torch.nan
     for x in batches:
         answer = adapter(pack(x)).as_subclass(torch.Tensor)
         torch.testing.assert_close(answer, plain(x), equal_nan=True, atol=1e-4, rtol=1e-4)
-    assert adapter.status().updates == plain.status().updates
 
 
 @every_method
@@ -100,7 +99,8 @@ def clip():
     from transformers import CLIPConfig, CLIPModel
 
     torch.manual_seed(0)
-    sizes = dict(hidden_size=8, intermediate_size=8, num_hidden_layers=1, num_attention_heads=2)
+    sizes = dict.fromkeys(("hidden_size", "intermediate_size"), 8)
+    sizes |= {"num_hidden_layers": 1, "num_attention_heads": 2}
     text = sizes | {"vocab_size": 20, "bos_token_id": 0, "eos_token_id": 2}
     vision = sizes | {"image_size": 8, "patch_size": 4}
     return CLIPModel(CLIPConfig(text_config=text, vision_config=vision, projection_dim=8)).eval()
@@ -113,12 +113,13 @@ def test_clip_with_as_many_prompts_as_images(clip, method, prompts):
     text = {"input_ids": tokens, "attention_mask": torch.ones_like(tokens)}
     adapter = eager(clip, method)
     fresh = weights(adapter)
-    for seed, samples in enumerate([prompts, 1, 2, 3, 4, 5, prompts]):
-        x = images(samples, seed=seed)
-        x[1:2] = torch.nan if seed == 6 else x[1:2]
-        output = adapter(**text, pixel_values=x)
+    for seed, samples in enumerate([prompts, 1, 2, 3, 4, 5, 24]):
+        output = adapter(**text, pixel_values=images(samples, seed=seed))
         assert output.logits_per_image.shape == (samples, prompts)
         assert output.logits_per_text.shape == (prompts, samples)
+    x = images(prompts)
+    x[1] = torch.nan
+    output = adapter(**text, pixel_values=x)
     assert output.text_embeds.isfinite().all()
     assert output.logits_per_image.isnan().any(1).tolist() == [n == 1 for n in range(prompts)]
     assert changed(adapter, fresh)

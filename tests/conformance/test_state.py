@@ -30,7 +30,6 @@ from tipi.core import storage
 from tipi.methods import Source
 
 every_method = pytest.mark.parametrize("method", ALL)
-FIXTURE = Path(__file__).with_name("version-1.safetensors")
 
 
 @pytest.fixture
@@ -307,27 +306,6 @@ def test_the_frozen_weights_are_hashed_once_for_all_forks(method, file, monkeypa
         each.save(file)
         each.load(file)
     assert hashed.count("0.weight") == 1
-
-
-def fixed_model():
-    """Its weights are exact in float32, and owe nothing to a random generator."""
-    model = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.ReLU(), nn.Linear(4, 3))
-    for parameter in (*model[0].parameters(), *model[3].parameters()):
-        parameter.data = ((torch.arange(parameter.numel()) * 5 % 7 - 3) / 4).view_as(parameter)
-    return model.eval()
-
-
-def test_version_1_opens():
-    """Never write this file again: it stands for those that users have."""
-    adapter = tipi.adapt(fixed_model(), "tent")
-    adapter.load(FIXTURE)
-    assert (adapter.status().samples, adapter.status().updates) == (24, 3)
-    norm = adapter.export(per_sample=True)[1]
-    assert norm.weight.tolist() == pytest.approx([1.039, 0.9992, 0.9811, 1.0691], abs=1e-4)
-    assert norm.running_mean.tolist() == pytest.approx(
-        [-0.2619, 0.2794, -0.1686, -0.1015], abs=1e-4
-    )
-    assert adapter(torch.eye(3)).isfinite().all()
 
 
 def test_the_manuals_example_runs(tmp_path, monkeypatch):

@@ -150,7 +150,8 @@ def to_state_dict(
     """The origin goes too, since a `state_dict` is often loaded into an untrained model."""
     entries = {"owner": _owner(network, method)}
     for part, value in (("now", state), ("origin", origin)):
-        entries |= {f"{part}/{n}": t.clone() for n, t in flatten(value, inputs=False).items()}
+        tensors = flatten(value, inputs=value is origin)  # which has seen nothing of the stream
+        entries |= {f"{part}/{name}": tensor.clone() for name, tensor in tensors.items()}
     return entries
 
 
