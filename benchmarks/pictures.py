@@ -1,6 +1,6 @@
-"""Draw the manual's two pictures from the default method's records.
+"""Draw the manual's two pictures from a run of default/batch-size.toml and default/effort.toml.
 
-python benchmarks/pictures.py benchmarks/default/results.jsonl docs
+python benchmarks/pictures.py runs/default/results.jsonl docs
 """
 
 import argparse

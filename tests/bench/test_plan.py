@@ -267,3 +267,14 @@ def test_classes_narrow_the_sample(bench):
     bench.edit("[0, 2]", "[0, 7]")
     with pytest.raises(TipiError, match="no image has class 7"):
         bench.plan()
+
+
+def test_a_suite_states_the_depth_of_16_bit_images(bench):
+    data = dict(np.load(bench.folder / "colours.npz"))
+    np.savez(
+        bench.folder / "colours.npz", **data | {"images": data["images"].astype(np.uint16) * 16}
+    )
+    with pytest.raises(TipiError, match="bit_depth"):
+        bench.plan()
+    bench.edit("limit = 24", "limit = 24\nbit_depth = 12")
+    assert {entry.cell.data.bit_depth for entry in bench.plan()} == {12}

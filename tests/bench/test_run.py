@@ -7,6 +7,7 @@ import torch
 from bench import colour_model, command
 
 import tipi
+from tipi import TipiError
 from tipi.bench import local
 from tipi.data.streams import Shift, play
 
@@ -124,3 +125,14 @@ def test_the_smoke_suite_shows_adaptation_helping(bench):
     outcomes = local.execute([cells["Source", 16, 0], cells["TIPI", 16, 0]], workers=1)
     source, adapted = (record["accuracy"] for _, record in outcomes)
     assert adapted > source + 0.1
+
+
+def test_a_users_method_runs_with_the_commands_options(bench, no_figures):
+    bench.edit('corruptions = ["contrast", "gaussian_noise"]', 'corruptions = ["contrast"]')
+    bench.edit('name = "tipi"', 'name = "source"\n\n[[methods]]\nname = "own_method:Rolled"')
+    bench.run("--option", "places=1")
+    found = {record["settings"]["method"].get("places"): record for record in bench.records()}
+    assert (found[None]["accuracy"], found[1]["accuracy"]) == (1, 0)
+    assert "places" in found[1]["labels"]["method"]
+    with pytest.raises(TipiError, match="no method of the suite has the option speed"):
+        bench.run("--option", "speed=1")

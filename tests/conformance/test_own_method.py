@@ -69,6 +69,15 @@ class Decaying(Learner):
         return {"reason": f"{state.schedule.phase.name} after {state.steps}"}
 
 
+def test_its_own_way_to_predict_is_not_left_out_of_an_export():
+    class Mirrored(PseudoLabels):
+        def predict(self, step):
+            return self.observe(step, step.x.flip(-1))
+
+    with pytest.raises(tipi.TipiError, match="define export"):
+        tipi.adapt(convnet(), Mirrored).export(per_sample=True)
+
+
 def test_a_setting_may_be_zero_or_below():
     adapter = tipi.adapt(convnet(), PseudoLabels(warm_up=-1, floor=-3), rate=0)
     assert (adapter.method.warm_up, adapter.method.floor, adapter.method.rate) == (-1, -3, 0)

@@ -2,6 +2,7 @@ import csv
 import json
 import os
 import sys
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -261,3 +262,59 @@ def test_a_stated_bit_depth_gives_the_rows_of_the_8_bit_images():
         answers.append(rows(predict("a.npy", "a.png", *options)))
     assert len(answers[0]) == 13
     assert answers[0] == answers[1]
+
+
+def test_options_reach_the_method():
+    save([f"in/{i}.png" for i in range(12)])
+    options = "--method tent --batch-size 4 --option rate=0.5 --option optimizer=adam"
+    adapter = tipi.adapt(brightest_channel().module, "tent", rate=0.5, optimizer="adam")
+    logits = torch.cat([adapter(x) for x in PREPROCESSING.tensor(PIXELS).split(4)])
+    confidences = [row["confidence"] for row in rows(predict("in", *options.split()))]
+    assert confidences == pytest.approx(logits.softmax(1).amax(1).tolist(), 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--option rate", "KEY=VALUE"),
+        ("--option effort=1 --option effort=0", "given twice"),
+        ("--option speed=1", "no option speed"),
+        ("--option effort=high", "effort must be a number"),
+        ("--method colours:model", "not a method"),
+    ],
+)
+def test_a_wrong_method_or_option_is_named(options, message):
+    with pytest.raises(TipiError, match=message):
+        predict(*save(["a.png"]), *options.split())
+
+
+def test_the_remedy_for_a_model_without_norm_layers_works():
+    module = nn.Sequential(
+        nn.Conv2d(3, 4, 1), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(4, 3)
+    )
+    sys.modules["colours"].model = lambda: Pretrained(module, PREPROCESSING)
+    files = save([f"{i}.png" for i in range(12)])
+    with pytest.raises(TipiError, match="--option parameters=features"):
+        predict(*files, "--method", "tent")
+    assert "1 update" in predict(*files, "--method=tent", "--option=parameters=features").stderr
+
+
+def test_a_users_method_answers():
+    save([f"in/{i}.png" for i in range(12)])
+    result = predict("in", "--method", "own_method:Rolled", "--option", "places=-1")
+    assert [row["class_index"] for row in rows(result)] == ((TRUTH - 1) % 3).tolist()
+
+
+def test_a_multilabel_model_gets_a_sigmoid():
+    model = replace(brightest_channel(), task="multilabel")
+    sys.modules["colours"].model = lambda: model
+    save([f"in/{i}.png" for i in range(12)])
+    expected = model.module.eval()(PREPROCESSING.tensor(PIXELS)).sigmoid().amax(1)
+    confidences = [row["confidence"] for row in rows(predict("in", "--method", "source"))]
+    assert confidences == pytest.approx(expected.tolist(), 1e-5)
+
+
+def test_a_regression_model_is_given_no_classes():
+    sys.modules["colours"].model = lambda: replace(brightest_channel(), task="regression")
+    with pytest.raises(TipiError, match="regression"):
+        predict(*save(["a.png"]))

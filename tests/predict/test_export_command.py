@@ -156,3 +156,13 @@ def test_mistakes_leave_every_file_as_it_was(monkeypatch):
     refused("--out m.pt2 --overwrite", "other answers")
     monkeypatch.setitem(sys.modules, "onnxscript", None)
     refused("--out m.onnx", "`onnx` extra")
+
+
+def test_a_users_method_is_exported_once_it_is_named():
+    adapter = saved("own_method:Rolled", places=1)
+    with pytest.raises(TipiError, match="--method module:Class"):
+        export("--out m.safetensors")
+    export("--out m.safetensors --method own_method:Rolled --option places=1")
+    exported = open_safetensors("m.safetensors")(images())
+    torch.testing.assert_close(exported, adapter.predict(images())["logits"])
+    assert not torch.allclose(exported, build().module(images())["logits"])

@@ -1,18 +1,24 @@
+import io
+import os
 import re
 import signal
 import socket
 import subprocess
 import sys
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from typer.testing import CliRunner
 
 from tipi.cli import app
 from tipi.common.errors import TipiError
+from tipi.methods import configure
+from tipi.serve.classifier import Classifier
 
 HERE = Path(__file__).parent
 
@@ -122,3 +128,28 @@ def test_the_manuals_example_runs(server):
     names["client"].close()
     assert names["logits"].shape == (2, 7)
     assert server.streams()["door"]["samples"] == 2
+
+
+def test_a_users_method_its_options_and_a_bit_depth_reach_the_server(
+    command, model, batch, monkeypatch
+):
+    monkeypatch.setenv("PYTHONPATH", str(HERE.parent), prepend=os.pathsep)
+    pixels = np.random.default_rng(0).integers(0, 256, (8, 8), np.uint8)
+    files = io.BytesIO(), io.BytesIO()
+    Image.fromarray(pixels).save(files[0], "PNG")
+    Image.fromarray(np.rint(pixels * (4095 / 255)).astype(np.uint16)).save(files[1], "PNG")
+    options = "--method=own_method:Rolled", "--option=places=1", "--bit-depth=12"
+    with command(*options) as (_, server):
+        torch.testing.assert_close(server.infer(batch(), "a"), model().module(batch().roll(1, 1)))
+        shallow, deep = (
+            server.post("/streams/a/predict", content=file.getvalue()) for file in files
+        )
+        assert deep.raise_for_status().json() == shallow.json()
+
+
+def test_a_multilabel_model_is_served_with_a_sigmoid(model, batch):
+    served = replace(model(), task="multilabel")
+    classifier = Classifier("tiny", served, configure("source"), torch.device("cpu"))
+    logits = classifier.origin.predict(batch(rows=1))
+    confidences = [label["confidence"] for label in classifier.likeliest(logits)]
+    assert confidences == pytest.approx(logits[0].sigmoid().topk(5).values.tolist(), abs=1e-6)

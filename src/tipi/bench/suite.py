@@ -9,6 +9,7 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    PositiveInt,
     ValidationError,
     ValidationInfo,
     field_validator,
@@ -34,7 +35,6 @@ def _beside_suite(path: Path, info: ValidationInfo) -> Path:
 
 
 type Several[T] = Annotated[list[T], Field(min_length=1), AfterValidator(_distinct)]
-Count = Annotated[int, Field(gt=0)]
 Seed = Annotated[int, Field(ge=0)]
 Index = Annotated[int, Field(ge=0)]
 Severity = Annotated[int, Field(ge=1, le=5)]
@@ -50,7 +50,7 @@ class MethodEntry(SuiteTable):
     label: str = ""
     options: dict[str, Any] = {}
     source_data: bool = False
-    batch_sizes: Several[Count] | None = None
+    batch_sizes: Several[PositiveInt] | None = None
     seeds: Several[Seed] | None = None
     data: Several[str] | None = None
     streams: Several[str] | None = None
@@ -77,7 +77,7 @@ class DataSource(SuiteTable):
     source: str
     root: Location | None = None
     split: str | None = None
-    limit: Count | None = None
+    limit: PositiveInt | None = None
     bit_depth: int | None = None
 
     @field_validator("source")
@@ -87,7 +87,7 @@ class DataSource(SuiteTable):
 
 
 class SourceData(DataSource):
-    limit: Count = 2000
+    limit: PositiveInt = 2000
 
 
 class DataEntry(DataSource):
@@ -128,7 +128,7 @@ class StreamEntry(SuiteTable):
     kind: Schedule = "reset"
     order: Order = "shuffled"
     concentration: Annotated[float, Field(gt=0)] | None = None
-    passes: Count = 1
+    passes: PositiveInt = 1
     label: str = ""
 
     @model_validator(mode="after")
@@ -149,7 +149,7 @@ class StreamEntry(SuiteTable):
 
 class Suite(SuiteTable):
     title: str
-    batch_sizes: Several[Count]
+    batch_sizes: Several[PositiveInt]
     seeds: Several[Seed] = [0]
     methods: Several[MethodEntry]
     data: Several[DataEntry]

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from tipi.cli.options import Download, Settings, parse_settings
+from tipi.cli.options import MayDownload, Settings, parse_settings
 from tipi.common.errors import TipiError
 
 
@@ -24,7 +24,7 @@ def bench(
     ray: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Run on this Ray cluster.")
     ] = None,
-    download: Download = False,
+    download: MayDownload = False,
     options: Settings = None,
 ) -> None:
     """Run methods × data × streams × batch sizes × seeds, and write results and a report."""

@@ -12,7 +12,7 @@ Model = Annotated[
     str, Argument(help="A timm or Hugging Face name, a folder, or package.module:factory.")
 ]
 Weights = Annotated[Path | None, Option(help="A checkpoint for MODEL.")]
-Method = Annotated[
+MethodName = Annotated[
     str | None, Option(help="A method's name, or module:Class.", show_default="tipi-stream")
 ]
 Preset = Annotated[str | None, Option(help="The paper's settings for a data set.")]
@@ -24,7 +24,9 @@ Device = Annotated[
     str | None, Option(help="Such as cpu or cuda:1.", show_default="cuda if present")
 ]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an existing --out.")]
-Download = Annotated[bool, Option("--download", help="Fetch published data sets that are missing.")]
+MayDownload = Annotated[
+    bool, Option("--download", help="Fetch published data sets that are missing.")
+]
 
 
 def parse_settings(options: list[str] | None) -> dict[str, Any]:

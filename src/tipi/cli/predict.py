@@ -12,7 +12,7 @@ from typer import Argument, Option
 from tipi.cli.image_options import BitDepth
 from tipi.cli.options import (
     Device,
-    Method,
+    MethodName,
     Model,
     Overwrite,
     Preset,
@@ -42,7 +42,7 @@ def predict(
         Path | None, Option(help="A CSV of files and labels, or a .npy for an array.")
     ] = None,
     weights: Weights = None,
-    method: Method = None,
+    method: MethodName = None,
     preset: Preset = None,
     options: Settings = None,
     batch_size: Annotated[int, Option(help="Images per step.")] = 16,

@@ -9,14 +9,14 @@ from typing import Annotated
 from typer import Option
 
 from tipi.cli.image_options import BitDepth
-from tipi.cli.options import Device, Method, Model, Preset, Settings, Weights, parse_settings
+from tipi.cli.options import Device, MethodName, Model, Preset, Settings, Weights, parse_settings
 from tipi.common.errors import TipiError
 
 
 def serve(
     model: Model,
     weights: Weights = None,
-    method: Method = None,
+    method: MethodName = None,
     preset: Preset = None,
     options: Settings = None,
     device: Device = None,

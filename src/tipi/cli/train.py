@@ -9,7 +9,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from tipi.cli.image_options import BitDepth
-from tipi.cli.options import Device, Download
+from tipi.cli.options import Device, MayDownload
 
 SCRATCH_RATE = 3e-3
 FINE_TUNING_RATE = 3e-4
@@ -38,7 +38,7 @@ def train(
     flip: Annotated[bool, Option("--flip", help="Mirror at random. Not for digits.")] = False,
     bit_depth: BitDepth = None,
     root: Annotated[Path | None, Option(help="Where a named data set's files are.")] = None,
-    download: Download = False,
+    download: MayDownload = False,
     device: Device = None,
     seed: Annotated[int, Option(help="Fixes the new weights, the split and the order.")] = 0,
 ) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from tipi.common.errors import TipiError
+from tipi.common.problem_types import declared_task
 from tipi.core.adapter import Adapter
 from tipi.core.background import BackgroundAdapter
 from tipi.core.copying import innermost
@@ -60,7 +61,7 @@ def adapt(
         network = Network(model, method.learns, given)
         head = network.head
         width = getattr(head, "out_features", getattr(head, "out_channels", None))
-        kind = TASKS[task or _declared_task(network.model)]
+        kind = TASKS[task or declared_task(network.model)]
         parser = OutputParser(kind(), width, isinstance(head, nn.Linear), output)
         method.check(network, parser, has_source_data=source_data is not None)
         unchecked = innermost(model) if network.original.has_functions else None
@@ -68,8 +69,3 @@ def adapt(
         return (BackgroundAdapter if background else Adapter)(
             network, method, probe, seed=seed, source_data=source_data, bfloat16=bfloat16
         )
-
-
-def _declared_task(model: nn.Module) -> str:
-    declared = getattr(getattr(model, "config", None), "problem_type", None) or ""
-    return next((n for n, task in TASKS.items() if task.problem_type == declared), "classification")

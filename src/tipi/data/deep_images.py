@@ -14,7 +14,6 @@ from tipi.common.errors import TipiError
 from tipi.data.dataset import Pixels
 from tipi.data.levels import deep_white_level, to_bytes, white_level
 
-_Tag = ExifTags.Base
 _OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 _DEPTH_BY_MAXIMUM = {(1 << bits) - 1: bits for bits in (10, 12, 14)}
 
@@ -43,7 +42,7 @@ def to_eight_bits(
         white = white_level(values, bit_depth)
     pixels = to_bytes(values, white)
     # Pillow heeds a TIFF's "white is zero" at 8 bits only.
-    inverted = _tag(image, _Tag.PhotometricInterpretation) == 0
+    inverted = _tag(image, ExifTags.Base.PhotometricInterpretation) == 0
     return Image.fromarray(~pixels if inverted else pixels)
 
 
@@ -58,17 +57,17 @@ def _has_deep_colour(image: ImageFile) -> bool:
         return False
     if image.format in ("PNG", "PPM"):
         return _maxval(image) == 65535 or any(";16" in str(tile.args) for tile in image.tile)
-    return _tag(image, _Tag.BitsPerSample) == 16
+    return _tag(image, ExifTags.Base.BitsPerSample) == 16
 
 
 def _bit_depth(image: ImageFile, stated: int | None) -> int | None:
     """The depth of the values that Pillow gives, if the file or the user says."""
     if (_maxval(image) or 65535) < 65535:
         return 16  # Pillow scales them up.
-    if _tag(image, _Tag.BitsPerSample) == 12:
+    if _tag(image, ExifTags.Base.BitsPerSample) == 12:
         return 12
     # Some programs write the brightest pixel's value here, which must not become white.
-    return stated or _DEPTH_BY_MAXIMUM.get(_tag(image, _Tag.MaxSampleValue) or 0)
+    return stated or _DEPTH_BY_MAXIMUM.get(_tag(image, ExifTags.Base.MaxSampleValue) or 0)
 
 
 def _tag(image: ImageFile, tag: int) -> int | None:
@@ -111,7 +110,9 @@ def _low_bytes(image: ImageFile) -> Pixels:
         rawmode, *others = tile.args if isinstance(tile.args, tuple) else (tile.args,)
         bands, _, order = str(rawmode).partition(";16")
         # In these, Pillow chooses the byte itself, or mixes it with other values.
-        planes = tile.codec_name == "libtiff" and _tag(image, _Tag.PlanarConfiguration) == 2
+        planes = (
+            tile.codec_name == "libtiff" and _tag(image, ExifTags.Base.PlanarConfiguration) == 2
+        )
         blended = bands in ("LA", "RGBa") or (image.format == "PNG" and image.tell() > 0)
         if order not in _OTHER_BYTE or planes or blended:
             raise TipiError("this layout is read only at 8 or 16 bits; save it as a plain RGB PNG")

@@ -12,7 +12,7 @@ _ROUNDING = 0.01
 _DARKEST_WHITE = 32  # Below this, overshoot of [0, 1] is likelier than a file of black images.
 _DEEPEST_SENSOR = 14
 """The most bits that cameras commonly store in 16 without scaling them up."""
-_STATE_DEPTH = "state the camera's bit depth, as in --bit-depth 12"
+_STATE_DEPTH = "state the camera's bit depth, as in --bit-depth 12 (in a suite, bit_depth = 12)"
 
 
 def check_bit_depth(bit_depth: int | None) -> None:

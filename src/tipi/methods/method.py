@@ -56,6 +56,8 @@ class Method:
             if module == "__main__":  # by the name that another program would import it under
                 module = Path(getattr(sys.modules[module], "__file__", module)).stem
             cls.name = f"{module}:{cls.__name__}"
+        if "predict" in vars(cls) and not vars(cls).keys() & {"export", "answers_by_batch"}:
+            cls.export = Method._refuse_export  # type: ignore[method-assign]
 
     def __post_init__(self) -> None:
         check_settings(self)
@@ -147,6 +149,12 @@ class Method:
                 [f"images of shape (B, C, H, W), but the input is {tuple(x.shape)}"]
             )
         return step
+
+    def _refuse_export(self, model: nn.Module, state: Any) -> None:
+        raise TipiError(
+            f"{self.name} has its own predict, which an export would not match; "
+            "define export(model, state) too"
+        )
 
     def _nothing_to_adapt(self, cause: str) -> TipiError:
         return TipiError(f"{self.name} has nothing to adapt: {cause}")

@@ -18,10 +18,10 @@ from safetensors import SafetensorError
 
 from tipi.common.errors import TipiError
 from tipi.common.files import replacing
+from tipi.common.problem_types import declare_task, infer_task
 from tipi.models import builtin
 from tipi.models.preprocessing import Preprocessing
 from tipi.models.pretrained import Pretrained
-from tipi.models.problem_types import declare_task, infer_task
 from tipi.models.weights import load_weights, read_weights
 
 FORMAT = 1

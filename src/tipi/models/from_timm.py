@@ -18,9 +18,9 @@ from timm.models._input import _RESERVED_MODEL_ARG_KEYS
 from torch import nn
 
 from tipi.common.errors import TipiError
+from tipi.common.problem_types import infer_task
 from tipi.models.preprocessing import Preprocessing
 from tipi.models.pretrained import Names, Pretrained
-from tipi.models.problem_types import infer_task
 from tipi.models.weights import Checkpoint, load_weights, read_weights
 
 # The options of timm's training script that say how an image reaches the model.

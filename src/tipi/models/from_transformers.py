@@ -10,10 +10,10 @@ import numpy as np
 import torch
 
 from tipi.common.errors import TipiError
+from tipi.common.problem_types import infer_task
 from tipi.models.from_timm import imagenet_classes
 from tipi.models.image_processors import as_preprocessing
 from tipi.models.pretrained import Names, Pretrained, check_input
-from tipi.models.problem_types import infer_task
 from tipi.models.weights import misfit, read_weights
 
 # What `save_pretrained` calls the weights that it writes beside their config.json.

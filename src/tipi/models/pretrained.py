@@ -1,16 +1,16 @@
 """A model together with what it takes to use it."""
 
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import get_args
 
 import torch
 from torch import nn
 
 from tipi.common.errors import TipiError
+from tipi.common.problem_types import ModelTask
 from tipi.models.preprocessing import Preprocessing
 
 type Names = tuple[str, ...] | None
-ModelTask = Literal["classification", "multilabel", "regression"]
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from tipi.common.errors import TipiError
+from tipi.common.problem_types import declare_task
 from tipi.data.dataset import Dataset, Indices, Pixels
 from tipi.data.threads import in_order
 from tipi.models.preprocessing import Preprocessing
-from tipi.models.problem_types import declare_task
 
 WEIGHT_DECAY = 0.05
 STATISTICS_BATCHES = 30

@@ -13,7 +13,6 @@ from tipi.tasks.task import TASKS, Task
 @TASKS.register
 class Classification(Task):
     name = "classification"
-    problem_type = "single_label_classification"
     one_class_per_sample: ClassVar[bool] = True
 
     def log_probabilities(self, prediction: Prediction) -> Tensor:

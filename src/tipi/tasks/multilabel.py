@@ -11,7 +11,6 @@ from tipi.tasks.task import TASKS, Task
 @TASKS.register
 class Multilabel(Task):
     name = "multilabel"
-    problem_type = "multi_label_classification"
     exclusive = False
 
     def log_probabilities(self, prediction: Prediction) -> Tensor:

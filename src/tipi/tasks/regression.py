@@ -9,7 +9,7 @@ from tipi.tasks.task import TASKS, Divergence, Task, sample_mean
 
 @TASKS.register
 class Regression(Task):
-    name = problem_type = "regression"
+    name = "regression"
     has_classes = exclusive = False
 
     def log_probabilities(self, prediction: Prediction) -> Tensor:

@@ -19,8 +19,6 @@ class Task(ABC):
     """The rules below hold for any task whose answers are categorical distributions."""
 
     name: ClassVar[str]
-    problem_type: ClassVar[str | None] = None
-    """What a transformers model's configuration calls this task."""
     has_classes: ClassVar[bool] = True
     exclusive: ClassVar[bool] = True
     """Whether choosing one class rules out the others."""

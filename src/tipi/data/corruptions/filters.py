@@ -8,10 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft
 
-from tipi.data.dataset import Pixels
+from tipi.data.dataset import Indices, Pixels
 
 Floats = NDArray[np.floating[Any]]
-Indices = NDArray[np.intp]
 
 
 def truncate(image: Floats | Pixels) -> Pixels:
