@@ -79,6 +79,12 @@ def test_the_default_is_everything_and_size_makes_squares(tmp_path):
     assert {read_image(file).shape for file in files} == {(8, 8, 3)}
 
 
+def test_a_camera_fault_is_added_to_all_by_name(tmp_path):
+    options = ["--corruption", "all", "--corruption", "low_light", "--severity", "1"]
+    assert run(folder(tmp_path / "in", "a.png"), tmp_path / "out", *options).exit_code == 0
+    assert {path.name for path in (tmp_path / "out").iterdir()} == {*CORRUPTIONS, "low_light"}
+
+
 def test_earlier_copies_inside_the_input_are_not_read(tmp_path):
     source = folder(tmp_path, "a.png", "first/mine.png")
     for out in (source / "first", source / "second", source):

@@ -3,10 +3,11 @@ import pytest
 from scipy import ndimage
 
 from tipi.common.errors import TipiError
-from tipi.data.corruptions import CORRUPTIONS, corrupt, corrupted
+from tipi.data.corruptions import CAMERA_FAULTS, CORRUPTIONS, corrupt, corrupted
 from tipi.data.corruptions.filters import smooth
 
 FIXED = {"defocus_blur", "zoom_blur", "brightness", "contrast", "pixelate", "jpeg_compression"}
+FIXED |= {"overexposure", "vignette"}
 
 
 def noise(*shape):
@@ -25,7 +26,7 @@ def test_the_usual_order():
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("name", CORRUPTIONS)
+@pytest.mark.parametrize("name", CORRUPTIONS + CAMERA_FAULTS)
 def test_any_shape_works_and_the_input_is_untouched(name):
     for shape in [(1, 1), (2, 3), (28, 28), (5, 700), (130, 86)]:
         for pixels in (noise(*shape)[::-1], np.zeros((*shape, 3), np.uint8)):
@@ -34,7 +35,7 @@ def test_any_shape_works_and_the_input_is_untouched(name):
             assert (result.shape, result.dtype) == (pixels.shape, np.uint8)
 
 
-@pytest.mark.parametrize("name", CORRUPTIONS)
+@pytest.mark.parametrize("name", CORRUPTIONS + CAMERA_FAULTS)
 def test_the_seed_decides(name):
     pixels = noise(32, 32)
     assert np.array_equal(run(pixels, name), run(pixels, name))
@@ -94,3 +95,10 @@ def test_an_image_depends_on_its_index_and_not_on_the_others():
     assert np.array_equal(mine[2], theirs[2])
     assert not np.array_equal(theirs[1], theirs[2])
     assert not np.array_equal(mine[2], corrupted(images, "gaussian_noise", 3, seed=1)[2])
+
+
+@pytest.mark.parametrize(("name", "place"), [("gaussian_noise", 0), ("elastic_transform", 12)])
+def test_a_seed_keeps_its_meaning(name, place):
+    images = noise(2, 8, 8)
+    key = np.random.SeedSequence(7, spawn_key=(place, 3, 1))
+    assert np.array_equal(corrupted(images, name, 3, seed=7)[1], run(images[1], name, 3, key))

@@ -13,7 +13,12 @@ def corrupt(
     source: Annotated[Path, Argument(metavar="INPUT", help="An image folder, .npy or .npz.")],
     out: Annotated[Path, Option(help="Copies go to OUT/<corruption>/<severity>.")],
     corruption: Annotated[
-        list[str] | None, Option(help="Such as fog; may be repeated.", show_default="all 15")
+        list[str] | None,
+        Option(
+            help="Such as fog, or a camera fault: low_light, colour_cast, overexposure or "
+            "vignette. May be repeated.",
+            show_default="all, the 15 of ImageNet-C",
+        ),
     ] = None,
     severity: Annotated[
         list[int] | None, Option(help="1 to 5; may be repeated.", show_default="all 5")
@@ -35,9 +40,14 @@ def corrupt(
     from tipi.data.corruptions import CORRUPTIONS, SEVERITIES
     from tipi.data.corruptions.copies import Copier, Variant
 
+    names = [
+        name
+        for given in corruption or ["all"]
+        for name in (CORRUPTIONS if given == "all" else [given])
+    ]
     variants = [
         Variant(name, level)
-        for name in dict.fromkeys(corruption or CORRUPTIONS)
+        for name in dict.fromkeys(names)
         for level in dict.fromkeys(severity or SEVERITIES)
     ]
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())

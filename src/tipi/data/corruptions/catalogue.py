@@ -4,11 +4,11 @@ import numpy as np
 from numpy.random import Generator
 
 from tipi.common.errors import TipiError
-from tipi.data.corruptions import blur, digital, noise, weather
+from tipi.data.corruptions import blur, camera, digital, noise, weather
 from tipi.data.corruptions.level import SEVERITIES, Level
 from tipi.data.dataset import Images, Pixels
 
-_FUNCTIONS = {
+_COMMON = {
     function.__name__: function
     for function in (
         noise.gaussian_noise,
@@ -28,12 +28,20 @@ _FUNCTIONS = {
         digital.jpeg_compression,
     )
 }
-CORRUPTIONS = tuple(_FUNCTIONS)
+_CAMERA = {
+    function.__name__: function
+    for function in (camera.low_light, camera.colour_cast, camera.overexposure, camera.vignette)
+}
+_FUNCTIONS = _COMMON | _CAMERA
+CORRUPTIONS = tuple(_COMMON)
+CAMERA_FAULTS = tuple(_CAMERA)
+_NAMES = tuple(_FUNCTIONS)
+"""A name's place here seeds its random numbers, so new names go at the end."""
 
 
 def check(name: str, severity: int, seed: int = 0) -> None:
-    if name not in CORRUPTIONS:
-        raise TipiError(f"unknown corruption {name!r}; choose from {', '.join(CORRUPTIONS)}")
+    if name not in _NAMES:
+        raise TipiError(f"unknown corruption {name!r}; choose from {', '.join(_NAMES)}")
     if severity not in SEVERITIES:
         raise TipiError(f"there is no severity {severity!r}; choose from 1 to 5")
     if seed < 0:
@@ -55,7 +63,9 @@ def corrupt(pixels: Pixels, name: str, severity: int, rng: Generator) -> Pixels:
 def corrupt_nth(pixels: Pixels, index: int, name: str, severity: int, seed: int) -> Pixels:
     """Corrupt image `index` of a set, with random numbers that no other image affects."""
     check(name, severity, seed)
-    key = np.random.SeedSequence(seed, spawn_key=(CORRUPTIONS.index(name), severity, index))
+    # One camera has one white balance, so the seed alone picks the hue of a whole set.
+    place = () if name == "colour_cast" else (severity, index)
+    key = np.random.SeedSequence(seed, spawn_key=(_NAMES.index(name), *place))
     return corrupt(pixels, name, severity, np.random.default_rng(key))
 
 
