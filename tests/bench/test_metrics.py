@@ -14,6 +14,21 @@ def test_calibration_error_weighs_each_bins_gap_by_its_share():
     assert metrics.calibration_error(confidence, correct) == pytest.approx(expected)
 
 
+def test_a_model_that_finds_no_defect_has_a_balanced_accuracy_of_a_half():
+    labels = np.repeat([0, 3], [95, 5])
+    found = metrics.scores(labels, labels == 0, np.arange(100))
+    assert (found["accuracy"], found["balanced_accuracy"]) == (0.95, 0.5)
+    assert found["recall"] == {0: 1, 3: 0}
+
+
+@pytest.mark.parametrize("frames", [1, 30])
+def test_the_standard_error_is_that_of_the_images_however_often_each_is_shown(frames):
+    rng, images = np.random.default_rng(0), np.arange(400).repeat(frames)
+    draws = (metrics.scores(images % 2, (rng.random(400) < 0.5)[images], images) for _ in range(30))
+    errors = [metrics.standard_error(np.array(each["jackknife"]["accuracy"])) for each in draws]
+    assert np.mean(errors) == pytest.approx(0.5 / 400**0.5, rel=0.1)
+
+
 def test_accuracy_over_time():
     assert metrics.over_time(np.arange(200) >= 102) == [0] * 25 + [0.5] + [1] * 24
     assert metrics.over_time(np.array([True, False])) == [1, 0]

@@ -36,12 +36,29 @@ def test_a_record_holds_what_a_plain_loop_measures(bench):
     assert 0.5 < record["accuracy"] == correct.mean() < 1
     assert record["accuracy_over_time"] == correct.tolist()
     assert record["accuracy_by_shift"]["gaussian_noise-5"] == correct[which == 1].mean()
+    recall = [correct[data[0].labels[rows] == label].mean() for label in range(3)]
+    assert list(record["recall"].values()) == pytest.approx(recall, abs=1e-4)
+    assert record["balanced_accuracy"] == pytest.approx(np.mean(recall))
     gap = correct.mean() - confidence.mean().item()
     assert record["calibration_error"] >= abs(gap) - 1e-6 > 0
     assert record["status"] == vars(adapter.status())
     assert record["images"] == record["status"]["samples"] == 48
     assert record["seconds_per_image"] > 0
     assert record["settings"]["method"]["radius_unit"] == "pixel"
+
+
+def test_the_share_of_the_stream_that_was_adapted(bench):
+    bench.edit('["contrast", "gaussian_noise"]', '["contrast"]')
+    bench.edit('name = "tipi"', 'name = "source"\n[[methods]]\nname = "bn"')
+    bench.add('[[methods]]\nname = "own_method:Rolled"')  # which changes nothing
+    bench.add('[[methods]]\nname = "tipi-stream"\noptions = { variety = 0 }')
+    bench.add('[[streams]]\nlength = 100\naccident = "black"')
+    assert bench.run().exit_code == 0
+    records = bench.records()
+    source, bn, own, default = (record["adapted_share"] for record in records)
+    assert (source, bn, own) == (0, 1, 0)
+    assert 0.2 < default < 0.9  # it waits for evidence
+    assert {(record["images"], record["status"]["samples"]) for record in records} == {(100, 300)}
 
 
 def test_source_data_reaches_the_method(bench):
@@ -65,7 +82,9 @@ def test_workers_do_not_change_results_and_reruns_only_add_to_them(bench):
     bench.edit("[4]", "[6]")
     assert "2 cells, 2 to run" in bench.run().output
     assert (bench.out / "results.jsonl").read_text().startswith(first)
-    assert "| Method | 6 |\n" in (bench.out / "report.md").read_text()
+    report = (bench.out / "report.md").read_text()
+    assert "| tipi | 6 |" in report
+    assert "| tipi | 4 |" not in report
     bench.edit("[6]", "[4]")
     assert "0 to run" in bench.run().output
 

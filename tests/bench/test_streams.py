@@ -1,8 +1,11 @@
+from collections import Counter
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tipi.data.class_mix import ClassMix, long_tail
 from tipi.data.streams import Shift, arrange, play, streams
 
 FOG, SNOW = Shift("fog", 3), Shift("snow", 3)
@@ -67,3 +70,38 @@ def test_runs_of_one_class_lengthen_from_shuffled_to_sorted():
 
     assert 9 == count("sorted") < count("dirichlet", 0.1) < count("dirichlet", 10) < 100
     assert count("shuffled") > 850
+
+
+def shown(mix, **options):
+    return play(((FOG,),), {FOG: LABELS}, mix=mix, **options)[1]
+
+
+def test_a_mix_has_its_shares_and_repeats_no_image_until_its_class_runs_out():
+    mix = ClassMix((95, 5), turn=3)
+    common, rare = mix.classes(LABELS)
+    longest = shown(mix)
+    assert len(set(longest)) == len(longest)
+    assert Counter(LABELS[longest]) == {common: 100, rare: 5}
+    longer = shown(mix, length=400)
+    assert Counter(LABELS[longer]) == {common: 380, rare: 20}
+    assert (len(set(longer)), max(Counter(longer).values())) == (120, 4)
+
+
+def test_over_all_the_turns_each_class_takes_each_share_once():
+    mixes = [ClassMix(long_tail(10, 100), turn) for turn in range(10)]
+    counts = np.array([np.bincount(LABELS[shown(mix, length=2000)]) for mix in mixes])
+    assert len(set(counts.sum(0))) == 1
+    assert counts[0].max() / counts[0].min() == pytest.approx(100, rel=0.1)
+
+
+def test_a_burst_is_the_rare_class_in_one_run():
+    mix = ClassMix((45, 10, 45))
+    labels = LABELS[shown(mix, order="burst", length=200)]
+    assert np.flatnonzero(labels == mix.classes(LABELS)[1]).tolist() == list(range(120, 140))
+    assert changes(labels) > 60
+
+
+def test_a_scene_lasts_for_its_frames():
+    scenes = shown(None, length=600, frames=30).reshape(20, 30)
+    assert (scenes == scenes[:, :1]).all()
+    assert len(set(scenes[:, 0])) == 20

@@ -3,7 +3,7 @@
 import json
 import platform
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from importlib.metadata import version
@@ -16,12 +16,14 @@ import torch
 
 from tipi.bench import metrics
 from tipi.bench.code import code_fingerprint
+from tipi.bench.footage import Footage, StreamSettings
 from tipi.bench.samples import Sample, digest
 from tipi.bench.syntax import Reference
 from tipi.common.errors import TipiError
 from tipi.common.imports import is_reference
-from tipi.data.dataset import Dataset, Indices
-from tipi.data.streams import Order, Phases, Shift, play
+from tipi.data.dataset import Dataset
+from tipi.data.datasets import CORRUPTED
+from tipi.data.streams import Shift
 from tipi.methods import METHODS, Method
 from tipi.models import Pretrained, fingerprint, load_model
 from tipi.predict import loop
@@ -29,19 +31,9 @@ from tipi.predict import loop
 CellRecord = dict[str, Any]
 """A line of results.jsonl."""
 
+_PROBES = 50
+"""How many answers are compared with the unadapted model's, to see how long a method adapted."""
 _BUILT_IN = {kind.__name__ for kind in METHODS.values() if kind.__module__.startswith("tipi.")}
-
-
-@dataclass(frozen=True)
-class StreamSettings:
-    phases: Phases
-    order: Order
-    concentration: float | None
-    passes: int
-
-    @property
-    def shifts(self) -> list[Shift]:
-        return list(dict.fromkeys(shift for phase in self.phases for shift in phase))
 
 
 @dataclass(frozen=True)
@@ -134,6 +126,7 @@ def _code(roots: Iterable[object]) -> str:
 def measure(cell: Cell) -> CellRecord:
     """Run a cell. It needs a process of its own, whose threads and seed it sets."""
     torch.set_num_threads(1)  # sums round differently for each number of threads
+    torch.backends.cudnn.allow_tf32 = False
     model = load_model(cell.model, cell.weights)
     data = {shift: cell.data.load(shift, model) for shift in cell.stream.shifts}
     clean = cell.source_data.load(Shift(), model) if cell.source_data else None
@@ -165,32 +158,17 @@ def measure(cell: Cell) -> CellRecord:
 def _evaluate(
     cell: Cell, model: Pretrained, data: dict[Shift, Dataset], clean: Dataset | None
 ) -> CellRecord:
-    device, stream = torch.device(cell.device), cell.stream
-
-    def batches(
-        datasets: list[Dataset], shifts: Indices, rows: Indices
-    ) -> Iterator[tuple[torch.Tensor, Indices]]:
-        for start in range(0, len(rows), cell.batch_size):
-            part = slice(start, start + cell.batch_size)
-            moments = [(datasets[s], int(r)) for s, r in zip(shifts[part], rows[part], strict=True)]
-            pixels = np.stack([dataset.images[row] for dataset, row in moments])
-            labels = np.array([dataset.labels[row] for dataset, row in moments])
-            yield model.preprocessing.tensor(pixels).to(device), labels
-
-    shifts, rows = play(
-        stream.phases,
-        {shift: dataset.labels for shift, dataset in data.items()},
-        order=stream.order,
-        concentration=stream.concentration,
-        passes=stream.passes,
-        seed=cell.seed,
-    )
-    source_data = None
+    device, source_data = torch.device(cell.device), None
+    afresh = cell.stream.frames > 1 and cell.data.source not in CORRUPTED
+    scenery = cell.data.load(Shift(), model) if afresh else None
+    footage = Footage(cell.stream, data, model.preprocessing, cell.seed, scenery)
     if clean:
-        order = play(((Shift(),),), {Shift(): clean.labels}, seed=cell.seed)
-        source_data = (images for images, _ in batches([clean], *order))
-    confidence, correct = np.zeros(len(rows)), np.zeros(len(rows), bool)
-    seconds, seen = 0.0, 0
+        source = Footage(StreamSettings(), {Shift(): clean}, model.preprocessing, cell.seed)
+        source_data = (x.to(device) for x, _ in source.batches(cell.batch_size))
+    confidence, guesses = np.zeros(len(footage)), np.zeros(len(footage), np.int64)
+    slices = np.array_split(np.flatnonzero(footage.scored), _PROBES)
+    probes = {int(part[len(part) // 2]): torch.empty(0) for part in slices if len(part)}
+    seconds = 0.0
 
     torch.manual_seed(cell.seed)
     model.module.to(device)
@@ -202,22 +180,31 @@ def _evaluate(
         source_data=source_data,
         bfloat16=False,  # or a cell would have another result on another kind of CPU
     )
-    for answer, labels in loop.run(adapter, batches(list(data.values()), shifts, rows)):
-        best, guesses = (part.numpy() for part in answer.probabilities.max(dim=1))
-        part = slice(seen, seen := seen + len(labels))
-        # A row of NaN is no answer: wrong, with no confidence.
-        confidence[part], correct[part] = np.nan_to_num(best), (guesses == labels) & (best > 0)
+    batches = ((x.to(device), part) for x, part in footage.batches(cell.batch_size))
+    for answer, part in loop.run(adapter, batches):
+        confidence[part], guesses[part] = (t.numpy() for t in answer.probabilities.max(dim=1))
+        rows = enumerate(answer.probabilities, part.start)
+        probes |= {moment: row for moment, row in rows if moment in probes}
         seconds += answer.seconds
         memory.update()
+
+    # A row of NaN is no answer: wrong, with no confidence.
+    scored = footage.scored
+    correct = ((guesses == footage.labels) & (confidence > 0))[scored]
+    shifts, confidence = footage.shifts[scored], np.nan_to_num(confidence[scored])
+    unadapted = loop.probabilities(
+        loop.adapt_pretrained(model, "source"), footage.inputs([*probes])
+    )
     return {
-        "images": seen,
-        "accuracy": float(correct.mean()),
+        "images": len(correct),
+        **metrics.scores(footage.labels[scored], correct, footage.rows[scored]),
         "accuracy_by_shift": {
             str(shift): float(correct[shifts == number].mean()) for number, shift in enumerate(data)
         },
         "accuracy_over_time": metrics.over_time(correct),
         "calibration_error": metrics.calibration_error(confidence, correct),
-        "seconds_per_image": seconds / seen,
+        "adapted_share": metrics.share_changed(torch.stack([*probes.values()]), unadapted),
+        "seconds_per_image": seconds / len(footage),
         "peak_memory_bytes": memory.bytes,
         "status": asdict(adapter.status()),
     }

@@ -14,6 +14,8 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, StrMethodFormatter
 
 from tipi.bench import summary
+from tipi.bench.cell import CellRecord
+from tipi.bench.metrics import TIME_SLICES
 from tipi.bench.summary import Metric, Section
 
 Style = dict[str, Any]
@@ -33,18 +35,22 @@ def styles(sections: list[Section]) -> dict[str, Style]:
 
 
 def draw(section: Section, styles: dict[str, Style]) -> dict[str, str]:
-    """Each figure's address, by its caption."""
-    if not any(group.runs for groups in section.groups.values() for group in groups.values()):
+    """Each figure's address, by its caption. None is drawn that would have only one point."""
+    finished = [next(iter(group.runs.values())) for _, _, group in section.rows if group.runs]
+    if not finished:
         return {}
     styles = {method: styles[method] for method in section.groups}
     # Labels are users' text, never formulas. A fixed salt gives the same page for the same results.
     with mpl.rc_context({"text.parse_math": False, "svg.hashsalt": "tipi", "svg.fonttype": "none"}):
-        return {
-            "Accuracy and calibration against batch size, and accuracy against cost": _embed(
-                _overview(section, styles), styles
-            ),
-            "Accuracy over time": _embed(_over_time(section, styles), styles),
-        }
+        figures = {}
+        if any(sum(bool(g.runs) for g in sizes.values()) > 1 for sizes in section.groups.values()):
+            caption = "Accuracy and calibration against batch size"
+            figures[caption] = _against_batch_size(section, styles)
+        if len(finished) > 1:
+            figures["Accuracy against cost"] = _against_cost(section, styles)
+        if len(finished[0][0]["accuracy_over_time"]) > 1:
+            figures["Accuracy over time"] = _over_time(section, styles)
+        return {caption: _embed(figure, styles) for caption, figure in figures.items()}
 
 
 def _panels(count: int) -> tuple[Figure, Iterator[Axes]]:
@@ -54,13 +60,18 @@ def _panels(count: int) -> tuple[Figure, Iterator[Axes]]:
     return figure, (figure.add_subplot(rows, columns, index + 1) for index in range(count))
 
 
-def _overview(section: Section, styles: dict[str, Style]) -> Figure:
-    figure, (accuracy, calibration, cost) = _panels(3)
+def _against_batch_size(section: Section, styles: dict[str, Style]) -> Figure:
+    figure, (accuracy, calibration) = _panels(2)
     _against(accuracy, section, styles, None, summary.ACCURACY)
     _against(calibration, section, styles, None, summary.CALIBRATION)
-    _against(cost, section, styles, summary.MILLISECONDS, summary.ACCURACY)
     accuracy.set(xlabel="Batch size", ylabel="Accuracy (%)")
     calibration.set(xlabel="Batch size", ylabel="Calibration error (%)")
+    return figure
+
+
+def _against_cost(section: Section, styles: dict[str, Style]) -> Figure:
+    figure, (cost,) = _panels(1)
+    _against(cost, section, styles, summary.MILLISECONDS, summary.ACCURACY)
     cost.set(xlabel="Time per image (ms), a point per batch size", ylabel="Accuracy (%)")
     return figure
 
@@ -90,14 +101,17 @@ def _against(
 
 
 def _over_time(section: Section, styles: dict[str, Style]) -> Figure:
-    figure, panels = _panels(len(section.batch_sizes))
-    for size, axes in zip(section.batch_sizes, panels, strict=True):
+    parts = {"": {method: group for method, _, group in section.rows}}
+    if section.compares_batch_sizes:
+        parts = {f"Batch {size}": section.at(size) for size in section.batch_sizes}
+    figure, panels = _panels(len(parts))
+    for (title, groups), axes in zip(parts.items(), panels, strict=True):
         if axes is not figure.axes[0]:
             axes.sharey(figure.axes[0])
-        for method, group in section.at(size).items():
+        for method, group in groups.items():
             if runs := list(group.runs.values()):
                 curves = 100 * np.array(
-                    [np.mean([r["accuracy_over_time"] for r in run], axis=0) for run in runs]
+                    [np.mean([_curve(record) for record in run], axis=0) for run in runs]
                 )
                 middle, count = curves.mean(axis=0), curves.shape[1]
                 seen = (np.arange(count) + 0.5) / count * runs[0][0]["images"]
@@ -107,8 +121,14 @@ def _over_time(section: Section, styles: dict[str, Style]) -> Figure:
                     axes.fill_between(
                         seen, middle - spread, middle + spread, color=colour, alpha=0.12, lw=0
                     )
-        axes.set(title=f"Batch {size}", xlabel="Images seen", ylabel="Accuracy (%)")
+        axes.set(title=title, xlabel="Images seen", ylabel="Accuracy (%)")
     return figure
+
+
+def _curve(record: CellRecord) -> list[float]:
+    """A stream of few images has fewer slices, and the turns of a stream may differ in length."""
+    slices = record["accuracy_over_time"]
+    return [slices[n * len(slices) // TIME_SLICES] for n in range(TIME_SLICES)]
 
 
 def _embed(figure: Figure, styles: dict[str, Style]) -> str:

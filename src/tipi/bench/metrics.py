@@ -3,13 +3,49 @@
 import re
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from tipi.common.recall import balanced_accuracy, recall_by_class
+from tipi.data.dataset import Indices
+
 CALIBRATION_BINS = 15
 TIME_SLICES = 50
+FOLDS = 20
+
+
+def scores(labels: Indices, correct: NDArray[np.bool_], images: Indices) -> dict[str, Any]:
+    """Each class's recall, and both accuracies, whole and without each fold of the images.
+
+    An image is in the same fold however often, and under whichever shift, it is shown.
+    """
+
+    def accuracies(kept: NDArray[np.bool_]) -> dict[str, float]:
+        return {
+            "accuracy": float(correct[kept].mean()),
+            "balanced_accuracy": balanced_accuracy(labels[kept], correct[kept]),
+        }
+
+    whole, folds = accuracies(np.ones_like(correct)), images % FOLDS
+    rest = [accuracies(kept) if (kept := folds != fold).any() else whole for fold in range(FOLDS)]
+    return whole | {
+        "recall": {label: round(r, 4) for label, r in recall_by_class(labels, correct).items()},
+        "jackknife": {name: [round(each[name], 6) for each in rest] for name in whole},
+    }
+
+
+def standard_error(jackknife: NDArray[np.float64]) -> float:
+    """From a figure's values without each fold in turn."""
+    return float(np.sqrt((len(jackknife) - 1) * jackknife.var()))
+
+
+def share_changed(probabilities: torch.Tensor, unadapted: torch.Tensor) -> float:
+    """The share of answers in which some class's probability differs by more than rounding."""
+    same = torch.isclose(probabilities, unadapted, rtol=1e-3, atol=1e-30, equal_nan=True)
+    return float((~same.all(1)).double().mean())
 
 
 def calibration_error(confidence: NDArray[np.float64], correct: NDArray[np.bool_]) -> float:

@@ -6,29 +6,35 @@ from pathlib import Path
 
 import jinja2
 
-from tipi.bench import figures, tables
+from tipi.bench import figures, search, tables
 from tipi.bench.cell import CellRecord
 from tipi.bench.folder import check_ours
 from tipi.bench.plan import LabelledCell
+from tipi.bench.suite import Suite
 from tipi.bench.summary import sections
 from tipi.common.files import replacing
 
 
 def write_report(
     folder: Path,
-    title: str,
-    entries: list[LabelledCell],
+    suite: Suite,
+    planned: list[LabelledCell],
     records: Mapping[str, CellRecord],
     failures: Mapping[str, str],
 ) -> None:
-    """Only the cells in `entries` are shown. `failures` gives a reason by cell id."""
+    """Only the cells that the suite needs now are shown. `failures` gives a reason by cell id."""
+    entries = search.needed(planned, records, suite.finalists)
     parts = sections(entries, records)
+    standings = search.standings(planned, records)
     styles = figures.styles(parts)
     shown = [records[entry.cell.id] for entry in entries if entry.cell.id in records]
     values = {
-        "title": title,
+        "title": suite.title,
         "sections": parts,
         "tables": tables,
+        "searches": lambda section: tables.searches(
+            standings.get((section.data, section.stream), []), records
+        ),
         "draw": lambda section: figures.draw(section, styles),
         "missing": [(e, failures.get(e.cell.id)) for e in entries if e.cell.id not in records],
         "devices": sorted({record["settings"]["device"] for record in shown}),

@@ -1,5 +1,6 @@
 """`tipi bench`: run a suite's cells, and report on them."""
 
+import itertools
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -28,7 +29,7 @@ def bench(
     options: Settings = None,
 ) -> None:
     """Run methods × data × streams × batch sizes × seeds, and write results and a report."""
-    from tipi.bench import cluster, local, runner
+    from tipi.bench import cluster, local, runner, search
     from tipi.bench.folder import FAILURES, check_ours, log_failure
     from tipi.bench.plan import plan, with_options
     from tipi.bench.report import write_report
@@ -47,23 +48,31 @@ def bench(
         execute = partial(local.execute, workers=workers or 1)
     settings = with_options(load_suite(suite), parse_settings(options))
     check_ours(out)
-    entries = plan(settings, device=device, download=download)
-    failures = {}
+    planned = plan(settings, device=device, download=download)
+    failures, tried = {}, set[str]()
     with open_results(out) as results:
-        todo = runner.pending(entries, results)
-        typer.echo(f"{len({entry.cell.id for entry in entries})} cells, {len(todo)} to run")
-        for count, (entry, outcome) in enumerate(runner.run(todo, results, execute), 1):
-            if isinstance(outcome, local.Failure):
-                failures[entry.cell.id] = outcome.reason
-                typer.echo(f"[{count}/{len(todo)}] {entry} failed: {outcome.reason}", err=True)
-                log_failure(out, f"{entry}: {outcome.reason}\n{outcome.details}\n")
-            else:
-                typer.echo(f"[{count}/{len(todo)}] {entry}: {outcome['accuracy']:.1%}")
-        write_report(out, settings.title, entries, results.records, failures)
+        # A search asks for more cells after each of its rounds.
+        for round_number in itertools.count():
+            entries = search.needed(planned, results.records, settings.finalists)
+            todo = [e for e in runner.pending(entries, results) if e.cell.id not in tried]
+            if todo or not round_number:
+                typer.echo(f"{len({entry.cell.id for entry in entries})} cells, {len(todo)} to run")
+            if not todo:
+                break
+            tried |= {entry.cell.id for entry in todo}
+            for count, (entry, outcome) in enumerate(runner.run(todo, results, execute), 1):
+                progress = f"[{count}/{len(todo)}] {entry}"
+                if isinstance(outcome, local.Failure):
+                    failures[entry.cell.id] = outcome.reason
+                    typer.echo(f"{progress} failed: {outcome.reason}", err=True)
+                    log_failure(out, f"{entry}: {outcome.reason}\n{outcome.details}\n")
+                else:
+                    typer.echo(f"{progress}: {outcome['accuracy']:.1%}")
+        write_report(out, settings, planned, results.records, failures)
     typer.echo(f"Report: {out / 'report.html'}")
     if failures:
         typer.echo(
-            f"{len(failures)} of {len(todo)} cells failed; see {out / FAILURES}. "
+            f"{len(failures)} of {len(tried)} cells failed; see {out / FAILURES}. "
             "The next run tries them again.",
             err=True,
         )
