@@ -86,6 +86,24 @@ def test_held_out_images_are_never_trained_on_and_nothing_is_mirrored():
     assert {bool(row[0]) for row in seen[True]} == {True, False}
 
 
+def test_a_class_that_is_never_found_halves_the_balanced_accuracy(tmp_path):
+    labels = np.repeat([0, 1, 2], [76, 4, 1])  # The last is too rare to hold any out.
+    np.savez(tmp_path / "a.npz", images=np.zeros((81, 8, 8, 3), np.uint8), labels=labels)
+    options = ["--epochs", 3, "--batch-size", 16, "--rate", 0.03, "--held-out", 0.25]
+    result = command(TINY_VIT, tmp_path / "a.npz", "--out", tmp_path / "out", *options)
+    assert "held-out accuracy 95.0%" in result.output
+    assert "held-out balanced accuracy 50.0%, over 2 of 3 classes" in result.output
+    assert re.search(r" 0\.0% +1 +1\b.*\n +100\.0% +19 +0\b", result.output)
+    record = json.loads((tmp_path / "out/tipi.json").read_text())["training"]
+    assert (record["recall"], record["history"][-1]["balanced_accuracy"]) == ({"0": 1, "1": 0}, 0.5)
+
+
+def test_with_nothing_held_out_nothing_is_scored(photos, tmp_path):
+    result = command(TINY_VIT, photos, "--out", tmp_path / "out", "--epochs", 1, "--held-out", 0)
+    assert "not measured" in result.output
+    assert "%" not in result.output
+
+
 def test_every_class_keeps_an_image_to_train_on():
     labels = np.array([0, 1, 1, 2, 2, 2])
     learned, _ = split(labels, 0.9, np.random.default_rng(0))

@@ -88,11 +88,27 @@ def test_each_accuracy_is_its_own_models():
     np.savez_compressed("a.npz", images=tinted, labels=TRUTH)
     result = predict("a.npz", "--method", "bn")
     assert "100.0% adapted, 33.3% unadapted, on 12 labelled" in result.stderr
+    assert "balanced accuracy 100.0% adapted, 33.3% unadapted" in result.stderr
+    assert "100.0%      0.0%         4         2  =blue" in result.stderr
     assert names(result) == [f"a.npz#{i}" for i in range(12)]
     np.save("a.npy", tinted)
     np.save("l.npy", TRUTH)
     result = predict("a.npy", "--labels", "l.npy", "--method", "bn", "--shuffle")
     assert "100.0% adapted, 33.3% unadapted" in result.stderr
+
+
+def test_a_model_that_finds_no_defect_is_shown_up():
+    names = ("good", "[red]scratch\n\x1b[2J", "dent")
+    sys.modules["colours"].model = lambda: replace(brightest_channel(), labels=names)
+    np.savez("a.npz", images=PIXELS[[0] * 20], labels=[0] * 19 + [1])
+    assert predict("a.npz", "--method", "source").stderr.splitlines()[-6:] == [
+        "accuracy 95.0% adapted, 95.0% unadapted, on 20 labelled images",
+        "balanced accuracy 50.0% adapted, 50.0% unadapted, over 2 of 3 classes",
+        "recall by class, worst first:",
+        "  adapted unadapted    images     class",
+        "     0.0%      0.0%         1         1  [red]scratch \\x1b[2J",
+        "   100.0%    100.0%        19         0  good",
+    ]
 
 
 def test_class_folders_are_shuffled_by_the_seed():

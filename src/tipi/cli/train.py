@@ -48,6 +48,7 @@ def train(
     from tipi import models
     from tipi.cli.terminal import console
     from tipi.common.devices import usable_device
+    from tipi.common.recall_table import recall_table
     from tipi.data.dataset import read_all
     from tipi.data.datasets import open_dataset
     from tipi.data.official import OFFICIAL
@@ -87,6 +88,7 @@ def train(
             on_step=lambda done, total: progress.update(bar, completed=done, total=total),
             on_epoch=report,
         )
+    last = history[-1]
     training = {
         "model": model,
         "weights": weights and str(weights),
@@ -95,8 +97,19 @@ def train(
         "bit_depth": bit_depth,
         "images": len(dataset),
         "settings": asdict(settings),
-        "history": [asdict(epoch) for epoch in history],
+        "history": [
+            {key: getattr(epoch, key) for key in ("loss", "accuracy", "balanced_accuracy")}
+            for epoch in history
+        ],
+        "recall": last.recall,
         "versions": {name: version(name) for name in ("tipi-tta", "torch")},
     }
     folder.save(start, out, training)
+    if last.recall:
+        classes = len(set(dataset.labels.tolist()))
+        console.print(
+            f"held-out balanced accuracy {last.balanced_accuracy:.1%}, "
+            f"over {len(last.recall)} of {classes} classes"
+        )
+        console.print(*recall_table({"held-out": last.recall}, last.images, start.labels), sep="\n")
     console.print(f"saved {out}")

@@ -1,8 +1,9 @@
 """Supervised training of any image classifier."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from torch.nn import functional as F
 
 from tipi.common.errors import TipiError
 from tipi.common.problem_types import declare_task
+from tipi.common.recall import balanced_accuracy, recall_by_class
 from tipi.data.dataset import Dataset, Indices, Pixels
 from tipi.data.threads import in_order
 from tipi.models.preprocessing import Preprocessing
@@ -50,7 +52,12 @@ class Training:
 class Epoch:
     loss: float
     accuracy: float | None
-    """On the held-out images, if there are any."""
+    """On the held-out images, if there are any, as is all that follows."""
+    balanced_accuracy: float | None = None
+    recall: dict[int, float] = field(default_factory=dict)
+    """By class index. A class with no held-out image is left out."""
+    images: dict[int, int] = field(default_factory=dict)
+    """How many images each recall is measured on."""
 
 
 def train(
@@ -88,12 +95,22 @@ def train(
         return rng.permutation(learned)[: steps * batch_size].reshape(steps, batch_size)
 
     @torch.no_grad()
-    def accuracy() -> float | None:
-        right = sum(
-            int((logits(module, inputs(batch)).argmax(1) == labels(batch)).sum())
+    def scored(loss: float) -> Epoch:
+        if not len(held_out):
+            return Epoch(loss, None)
+        answers = [
+            logits(module, inputs(batch)).argmax(1)
             for batch in _batches(held_out, settings.batch_size)
+        ]
+        truth = dataset.labels[held_out]
+        correct = torch.cat(answers).cpu().numpy() == truth
+        return Epoch(
+            loss,
+            float(correct.mean()),
+            balanced_accuracy(truth, correct),
+            recall_by_class(truth, correct),
+            dict(Counter(truth.tolist())),
         )
-        return right / len(held_out) if len(held_out) else None
 
     optimizer = _optimizer(module, settings.rate)
     history = []
@@ -125,7 +142,7 @@ def train(
                 plain = map(inputs, shuffled()[:STATISTICS_BATCHES])
                 torch.optim.swa_utils.update_bn(plain, module)
             module.eval()
-            history.append(Epoch(float(np.mean(losses)), accuracy()))
+            history.append(scored(float(np.mean(losses))))
             if on_epoch:
                 on_epoch(epoch + 1, history[-1])
     optimizer.zero_grad()

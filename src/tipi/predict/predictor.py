@@ -11,6 +11,7 @@ from tipi.models import Pretrained
 from tipi.predict import loop
 from tipi.predict.batches import Tag
 from tipi.predict.rows import Row
+from tipi.predict.scores import Scoreboard
 
 
 class Predictor:
@@ -19,7 +20,8 @@ class Predictor:
     ) -> None:
         self.adapter, self.names = loop.prepare(model, method, device, seed=seed)
         self._model, self._device = model, device
-        self.predicted = self.labelled = self.right = self.right_unadapted = 0
+        self.predicted = 0
+        self._scores = Scoreboard()
 
     def rows(
         self, batches: Iterable[tuple[torch.Tensor, tuple[Tag, ...]]], failed: Callable[[str], None]
@@ -42,12 +44,7 @@ class Predictor:
     def summary(self) -> Iterator[str]:
         yield f"{self.predicted} images"
         yield str(self.adapter.status())
-        if self.labelled:
-            yield (
-                f"accuracy {self.right / self.labelled:.1%} adapted, "
-                f"{self.right_unadapted / self.labelled:.1%} unadapted, "
-                f"on {self.labelled} labelled images"
-            )
+        yield from self._scores.summary(self.names)
 
     def _score(self, x: torch.Tensor, probabilities: torch.Tensor, tags: tuple[Tag, ...]) -> None:
         if all(tag.truth is None for tag in tags):
@@ -55,9 +52,9 @@ class Predictor:
         unadapted = loop.probabilities(self._unadapted, x)
         for tag, ours, theirs in zip(tags, probabilities, unadapted, strict=True):
             if tag.truth is not None:
-                self.labelled += 1
-                self.right += _is_right(ours, tag.truth)
-                self.right_unadapted += _is_right(theirs, tag.truth)
+                self._scores.add(
+                    tag.truth, _is_right(ours, tag.truth), _is_right(theirs, tag.truth)
+                )
 
     @cached_property
     def _unadapted(self) -> Adapter:
