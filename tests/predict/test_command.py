@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
+import av
 import numpy as np
 import pytest
 import torch
@@ -42,6 +43,14 @@ def save(names):
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(pixels).save(name)
     return names
+
+
+def record(name, colours):
+    with av.open(name, "w") as container:
+        stream = container.add_stream("ffv1", rate=5, width=8, height=8, pix_fmt="bgr0")
+        for pixels in PIXELS[colours]:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels)))
+        container.mux(stream.encode())
 
 
 def predict(*arguments, model="colours:model"):
@@ -267,6 +276,35 @@ def test_each_page_has_a_row_and_its_files_label():
     assert names(result) == ["in/a.tif#0", "in/a.tif#1", "in/a.tif#2", "in/b.png"]
     assert [row["class_index"] for row in rows(result)] == [0, 1, 2, 0]
     assert "50.0% unadapted, on 4" in result.stderr
+
+
+def test_videos_are_scored_on_their_labelled_frames():
+    record("a.mkv", [0, 0, 1, 1, 2, 2])  # Matroska declares no number of frames.
+    record("b.avi", [2, 2, 0])
+    Path("l.csv").write_text("file,start,end,label\na,0,1,red\na,4,8,2\nb,1,2,red\n")
+    arguments = "a.mkv", "b.avi", "--method", "source", "--batch-size", "4"
+    result = predict(*arguments, "--labels", "l.csv")
+    assert (result.exit_code, rows(result)) == (0, rows(predict(*arguments)))
+    assert "4 of 6 frames of a.mkv from l.csv, and for 3 past its end" in result.stderr
+    assert "2 of 3 frames of b.avi from l.csv\n" in result.stderr
+    assert "83.3% unadapted, on 6 labelled" in result.stderr
+    assert "87.5% unadapted, over 2 of 3 classes" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("a.mkv --labels l.csv", "'purple' is not a class"),
+        ("a.mkv --labels a.npy", "give a CSV of frames"),
+        ("a.mkv a.npy --labels l.csv", "one kind of input"),
+    ],
+)
+def test_labels_that_cannot_apply_stop_the_command(arguments, cause):
+    record("a.mkv", [0])
+    np.save("a.npy", PIXELS)
+    Path("l.csv").write_text("frame,label\n0,purple\n")
+    with pytest.raises(TipiError, match=cause):
+        predict(*arguments.split())
 
 
 def test_a_stated_bit_depth_gives_the_rows_of_the_8_bit_images():

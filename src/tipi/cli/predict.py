@@ -39,7 +39,8 @@ def predict(
         bool, Option("--exact", help="Keep buffered inputs in --state too, to resume bit for bit.")
     ] = False,
     labels: Annotated[
-        Path | None, Option(help="A CSV of files and labels, or a .npy for an array.")
+        Path | None,
+        Option(help="A CSV that labels files or a video's frames, or a .npy for an array."),
     ] = None,
     weights: Weights = None,
     method: MethodName = None,

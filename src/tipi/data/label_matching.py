@@ -1,4 +1,4 @@
-"""Which image each row of a label table is about."""
+"""Which file each row of a label table is about."""
 
 import os
 import re
@@ -7,19 +7,24 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from tipi.common.errors import TipiError
-from tipi.data.label_table import LabelRow, read_label_table
+from tipi.data.label_table import LabelRow
 
 type _Parts = tuple[str, ...]
 
 
 def match_rows(
-    files: Sequence[Path], root: Path, table: Path, note: Callable[[str], None]
+    rows: Sequence[LabelRow],
+    paths: PathIndex,
+    root: Path,
+    table: Path,
+    note: Callable[[str], None],
+    *,
+    kind: str = "images",
 ) -> list[tuple[LabelRow, list[int]]]:
-    """Each row that names one of `files`, and where that file is among them."""
-    paths = _PathIndex(files, table.parent)
-    rows = read_label_table(table, lambda name: bool(paths.ending(name) or paths.moved(name)))
+    """Each row that names one of the files, and where that file is among them."""
+    files = paths.files
     if not rows:
-        raise TipiError(f"{table} labels none of the images; give each row a name and a label")
+        raise TipiError(f"{table} labels none of the {kind}; give each row a name and a label")
     find = paths.ending if any(paths.ending(row.file) for row in rows) else paths.moved
     matched, unmatched = [], []
     for row in rows:
@@ -40,10 +45,10 @@ def match_rows(
         example = f"such as {unmatched[-1].file!r} on line {unmatched[-1].line}"
         if not matched:
             raise TipiError(
-                f"{table} labels none of the images: its rows name other files, {example}; "
+                f"{table} labels none of the {kind}: its rows name other files, {example}; "
                 f"write each path as it ends in {files[0]}"
             )
-        note(f"{table}: {len(unmatched)} of {len(rows)} rows name none of the images, {example}")
+        note(f"{table}: {len(unmatched)} of {len(rows)} rows name none of the {kind}, {example}")
     return matched
 
 
@@ -52,10 +57,11 @@ def folded(text: str) -> str:
     return unicodedata.normalize("NFC", text).casefold()
 
 
-class _PathIndex:
+class PathIndex:
     """Finds files by their paths, with or without the extension."""
 
     def __init__(self, files: Sequence[Path], table_folder: Path) -> None:
+        self.files = files
         self._endings: dict[_Parts, list[int]] = {}
         self._below: dict[_Parts, list[int]] = {}
         home = _parts(str(_absolute(table_folder)))
@@ -66,6 +72,9 @@ class _PathIndex:
                     self._endings.setdefault((*folders[start:], name), []).append(index)
                 if home and folders[: len(home)] == home:
                     self._below.setdefault((*folders[len(home) - 1 :], name), []).append(index)
+
+    def knows(self, name: str) -> bool:
+        return bool(self.ending(name) or self.moved(name))
 
     def ending(self, name: str) -> list[int]:
         """The files whose path ends with `name`."""

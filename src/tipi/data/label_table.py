@@ -22,7 +22,7 @@ _LABEL_HEADINGS = (
     *("label", "labels", "classindex", "classid", "labelid", "class", "classname", "labelname"),
     *("target", "category", "wnid"),
 )
-_FILE_HEADINGS = (
+FILE_HEADINGS = (
     *("file", "path", "filepath", "imagepath", "imgpath", "filename", "imagefile", "imagename"),
     *("image", "img", "imageid"),
 )
@@ -37,29 +37,64 @@ class LabelRow(NamedTuple):
     line: int
     file: str
     label: str
+    frames: range | None = None
+    """The frames of a video that it labels, unless it labels the whole file."""
+
+
+class LabelTable(NamedTuple):
+    path: Path
+    headings: list[str]
+    """In lower case, without spaces or punctuation. Blank if the table has none."""
+    lines: list[int]
+    columns: list[list[str]]
+
+    def is_index(self, column: int) -> bool:
+        """Whether it holds the row numbers that pandas and R write."""
+        headed = any(self.headings) and _INDEX_HEADING.fullmatch(self.headings[column])
+        return bool(headed) and all(map(str.isdecimal, filter(None, self.columns[column])))
+
+    def others(self, taken: Sequence[int]) -> list[int]:
+        """The remaining columns that hold more than blanks or row numbers."""
+        used = (i for i, cells in enumerate(self.columns) if any(cells))
+        return [i for i in used if i not in taken and not self.is_index(i)]
+
+    def headed_labels(self) -> list[int]:
+        return _headed(self.headings, _LABEL_HEADINGS)
+
+    def label_column(self, taken: Sequence[int]) -> int:
+        labels = self.headed_labels() or self.others(taken)
+        if len(labels) != 1:
+            raise TipiError(
+                f"{self.path}: cannot tell which column holds the labels; head it `label`"
+            )
+        return labels[0]
 
 
 def read_label_table(path: Path, is_known: Callable[[str], bool]) -> list[LabelRow]:
     """The rows that have a label. `is_known` says whether a cell names one of the images."""
+    table = read_table(path, lambda cell: _has_suffix(cell) or is_known(cell))
+    file = _file_column(table, is_known)
+    files, labels = table.columns[file], table.columns[table.label_column([file])]
+    return [row for row in map(LabelRow, table.lines, files, labels, strict=True) if row.label]
 
-    def is_name(cell: str) -> bool:
-        return _has_suffix(cell) or is_known(cell)
 
+def read_table(
+    path: Path, is_name: Callable[[str], bool], more_headings: Sequence[str] = ()
+) -> LabelTable:
+    """`is_name` says whether a cell names something to label, so that its row is no heading."""
     text = _read_text(path)
     splits = {delimiter: _split(text, delimiter, path) for delimiter in ",;\t"}
     delimiter = max(splits, key=lambda delimiter: _fit(splits[delimiter]))
     _check_quotes(splits[delimiter], delimiter, is_name, path)
     table = {line: cells for line, cells in splits[delimiter].items() if len(cells) > 1}
     if not table:
-        raise TipiError(f"{path} has no row of two columns; give each a file name and a label")
-    headings, table = _take_headings(table, is_name, path)
+        raise TipiError(f"{path} has no row of two columns; give each a file or frame, and a label")
+    headings, table = _take_headings(table, is_name, more_headings, path)
     columns = [
         [unescape_cell(cells[i]) if i < len(cells) else "" for cells in table.values()]
         for i in range(len(headings))
     ]
-    file, label = _choose_columns(headings, columns, is_known, path)
-    rows = map(LabelRow, table, columns[file], columns[label], strict=True)
-    return [row for row in rows if row.label]
+    return LabelTable(path, headings, list(table), columns)
 
 
 def _read_text(path: Path) -> str:
@@ -112,10 +147,11 @@ def _unclosed_quote(path: Path, line: int) -> TipiError:
 
 
 def _take_headings(
-    table: _Cells, is_name: Callable[[str], bool], path: Path
+    table: _Cells, is_name: Callable[[str], bool], more_headings: Sequence[str], path: Path
 ) -> tuple[list[str], _Cells]:
     """Each column's heading, blank if there are none, and the rows below the headings."""
-    known = {*_LABEL_HEADINGS, *_FILE_HEADINGS, "id"}  # An `id` may or may not be the name.
+    # An `id` may or may not be the name.
+    known = {*_LABEL_HEADINGS, *FILE_HEADINGS, *more_headings, "id"}
     candidates = {}
     for line, cells in table.items():
         if any(is_name(cell) and _plain(cell) not in known for cell in cells):
@@ -140,21 +176,14 @@ def _plain(heading: str) -> str:
     return re.sub(r"[\W_]", "", heading.lower())
 
 
-def _choose_columns(
-    headings: list[str], columns: list[list[str]], is_known: Callable[[str], bool], path: Path
-) -> tuple[int, int]:
-    """The columns of the file names and of the labels. Headings decide first."""
+def _file_column(table: LabelTable, is_known: Callable[[str], bool]) -> int:
+    """Headings decide first."""
+    path, headings, _, columns = table
     used = [i for i, cells in enumerate(columns) if any(cells)]
-    labels = _headed(headings, _LABEL_HEADINGS)
-    files = _headed(headings, _FILE_HEADINGS) or [i for i in used if i not in labels]
-
-    def is_index(i: int) -> bool:
-        numbers = all(map(str.isdecimal, filter(None, columns[i])))
-        return numbers and any(headings) and bool(_INDEX_HEADING.fullmatch(headings[i]))
-
+    files = _headed(headings, FILE_HEADINGS) or [i for i in used if i not in table.headed_labels()]
     clues: tuple[Callable[[int], bool], ...] = (
         lambda i: any(map(_has_suffix, columns[i])),
-        lambda i: not is_index(i),
+        lambda i: not table.is_index(i),
         lambda i: 2 * len(set(columns[i])) > len(columns[i]),  # Classes repeat, and names do not.
         lambda i: any(map(is_known, columns[i])),
     )
@@ -164,10 +193,7 @@ def _choose_columns(
     if len(files) != 1:
         which = f", of columns {' and '.join(str(i + 1) for i in files)}," if files else " column"
         raise TipiError(f"{path}: cannot tell which{which} holds the file names; head it `file`")
-    labels = labels or [i for i in used if i not in files and not is_index(i)]
-    if len(labels) != 1:
-        raise TipiError(f"{path}: cannot tell which column holds the labels; head it `label`")
-    return files[0], labels[0]
+    return files[0]
 
 
 def _headed(headings: list[str], preferred: Sequence[str]) -> list[int]:

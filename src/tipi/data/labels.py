@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from tipi.common.errors import TipiError
 from tipi.data.images import quiet
-from tipi.data.label_matching import folded, match_rows
+from tipi.data.label_matching import PathIndex, folded, match_rows
+from tipi.data.label_table import read_label_table
 
 SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 
@@ -110,7 +111,9 @@ def _from_table(
     files: Sequence[Path], root: Path, csv_path: Path, note: Callable[[str], None]
 ) -> list[str | None]:
     labels: list[str | None] = [None] * len(files)
-    for row, found in match_rows(files, root, csv_path, note):
+    paths = PathIndex(files, csv_path.parent)
+    rows = read_label_table(csv_path, paths.knows)
+    for row, found in match_rows(rows, paths, root, csv_path, note):
         for index in found:
             if plain_label(labels[index] or row.label) != plain_label(row.label):
                 raise TipiError(

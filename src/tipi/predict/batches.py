@@ -35,13 +35,13 @@ def batches(
     """Batches of `size` images that are `wanted`. `failed` hears of the unreadable ones."""
 
     def images(feed: Feed) -> Iterator[tuple[Pixels, Tag]]:
-        source, truths, shuffle = feed
+        source, truth, shuffle = feed
 
         @or_error
         def fitted(read: LazyImage) -> tuple[Pixels, Tag]:
             index, pixels = read
             image = preprocessing.fit(pixels(), crop=crop)
-            return image, Tag(source.image(index).name, truths[index] if truths else None)
+            return image, Tag(source.image(index).name, truth(index))
 
         reads = source.read(
             shuffle, lambda index: wanted(source.image(index)), preprocessing.enough

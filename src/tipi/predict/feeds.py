@@ -14,7 +14,7 @@ class Feed(NamedTuple):
     """An input, with each image's true class and the order to read in."""
 
     source: OpenInput
-    truths: Sequence[int | None] | None
+    truth: Callable[[int], int | None]
     shuffle: np.random.Generator | None
 
 
@@ -30,11 +30,11 @@ def plan(
     """The order depends on the folders alone, so giving labels never changes a prediction."""
     for reason in source.set_aside:
         note(f"no accuracy from {reason}")
-    truths = _true_classes(source.labels, names, ids, note)
+    truth = _true_classes(source.labels, names, ids, note)
     if shuffle is None and source.several_folders:
         shuffle = True
         note("shuffling, as folders may sort images by class; --no-shuffle keeps their order")
-    return Feed(source, truths, np.random.default_rng(seed) if shuffle else None)
+    return Feed(source, truth, np.random.default_rng(seed) if shuffle else None)
 
 
 def _true_classes(
@@ -42,17 +42,20 @@ def _true_classes(
     names: Sequence[str],
     ids: Sequence[str] | None,
     note: Callable[[str], None],
-) -> list[int | None] | None:
+) -> Callable[[int], int | None]:
     """Each image's class. Labels that nobody asked for and that do not fit are set aside."""
     if labels is None:
-        return None
+        return lambda _: None
     given = [text for text in labels.texts if text]
     try:
-        indices = iter(class_indices(given, names, ids, folders=labels.folders).tolist())
+        indices = class_indices(given, names, ids, folders=labels.folders).tolist()
     except TipiError as error:
         if labels.required:
             raise TipiError(f"{labels.origin}: {error}") from error
         note(f"no accuracy from {labels.origin}: {error}")
-        return None
+        return lambda _: None
+    classes: dict[str | None, int] = dict(zip(given, indices, strict=True))
+    if frames := labels.frames:
+        return lambda index: classes.get(frames.label(index))
     note(f"labels for {len(given)} of {len(labels.texts)} images from {labels.origin}")
-    return [next(indices) if text else None for text in labels.texts]
+    return lambda index: classes.get(labels.texts[index])

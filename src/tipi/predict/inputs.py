@@ -12,6 +12,7 @@ import numpy as np
 from tipi.common.errors import TipiError
 from tipi.data import arrays, video
 from tipi.data.dataset import Pixels
+from tipi.data.frame_labels import FrameLabels, frame_labels_for
 from tipi.data.images import COPY_MARK, list_images, quiet, read_image
 from tipi.data.labels import default_table, labels_for
 from tipi.data.pages import Page, list_pages
@@ -41,6 +42,8 @@ class InputLabels:
     """Asked for by name, not merely found beside the images."""
     folders: bool = False
     """The texts are the names of folders, which may not stand for classes."""
+    frames: FrameLabels | None = None
+    """For a video, which text each frame has. `texts` then lists the table's different labels."""
 
 
 @dataclass(frozen=True)
@@ -67,8 +70,13 @@ def open_inputs(
     for path in filter(None, (*paths, labels)):
         if not path.exists():
             raise TipiError(f"{path} does not exist; check the path")
-    if labels and not all(map(_holds_files, paths)) and (len(paths) > 1 or _is_video(paths[0])):
-        raise TipiError("--labels is for image files and folders, or for one array; leave it out")
+    if labels and all(map(_is_video, paths)):
+        return _open_labelled_videos(paths, labels, note)
+    if labels and len(paths) > 1 and not all(map(_holds_files, paths)):
+        raise TipiError(
+            "--labels is for image files and folders, for videos, or for one array; "
+            "give one kind of input, or leave it out"
+        )
     opened = []
     for holds_files, group in groupby(paths, _holds_files):
         if holds_files:
@@ -86,7 +94,7 @@ def _holds_files(path: Path) -> bool:
 
 
 def _is_video(path: Path) -> bool:
-    return path.suffix.lower() in video.SUFFIXES
+    return path.suffix.lower() in video.SUFFIXES and not path.is_dir()
 
 
 def _open_files(
@@ -167,14 +175,35 @@ def _open_array(path: Path, label_file: Path | None, bit_depth: int | None) -> O
     return OpenInput(len(images), image, read, labels, set_aside)
 
 
-def _open_video(path: Path) -> OpenInput:
+def _open_labelled_videos(
+    paths: Sequence[Path], table: Path, note: Callable[[str], None]
+) -> list[OpenInput]:
+    if table.suffix.lower() in arrays.SUFFIXES:
+        raise TipiError(f"{table} cannot label a video; give a CSV of frames and labels")
+    found = frame_labels_for(paths, table, note)
+    # Whether numbers are names or indices is decided once, for the whole table.
+    texts = sorted({text for frames in found for text in frames.texts()})
+
+    def opened(path: Path, frames: FrameLabels) -> OpenInput:
+        source = _open_video(path, lambda count: note(frames.coverage(count)))
+        return replace(source, labels=InputLabels(texts, str(table), required=True, frames=frames))
+
+    return list(map(opened, paths, found, strict=True))
+
+
+def _open_video(path: Path, ended: Callable[[int], None] = lambda _: None) -> OpenInput:
+    """`ended` is told how many frames there were, which a file may not declare, or not truly."""
+
     def read(_: np.random.Generator | None, wanted: IndexFilter, least: int) -> Iterator[LazyImage]:
         """Frames always come in time order, and damage ends them."""
+        index = -1
         try:
-            frames = enumerate(video.read_frames(path))
-            yield from ((i, partial(np.asarray, frame)) for i, frame in frames if wanted(i))
+            for index, frame in enumerate(video.read_frames(path)):
+                if wanted(index):
+                    yield index, partial(np.asarray, frame)
         except TipiError as error:
             yield -1, partial(_raise, error)
+        ended(index + 1)
 
     return OpenInput(video.count_frames(path), _numbered(path), read)
 
