@@ -38,6 +38,12 @@ def test_a_scenes_corruption_is_drawn_afresh_for_each_frame():
     assert torch.equal(x, watch(NOISE, frames=100, length=100, batch_size=1)[1])
 
 
+def test_a_scene_keeps_its_cameras_colour_cast():
+    _, x = watch(Shift("colour_cast", 5), frames=20)
+    colours = x[:, :, :4].mean((2, 3))
+    assert colours.std(0).max() < 1 < 10 < colours.mean(0).std()
+
+
 @pytest.mark.parametrize(
     ("accident", "level", "change"),
     [("black", 0, 0), ("noisy black", 0.8, 1.2), ("frozen", 100.6, 0), ("noisy frozen", 100.6, 2)],

@@ -39,7 +39,7 @@ class CellFactory:
     ) -> None:
         self._data, self._model, self._device, self._download = data, model, device, download
         self._outputs = _count_classes(model)
-        self._method_code: Callable[[type[Method]], str] = cache(method_code)
+        self._method_code: Callable[..., str] = cache(method_code)
         self._contents = partial(
             Contents,
             model_fingerprint(model),

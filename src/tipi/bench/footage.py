@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from tipi.data.class_mix import ClassMix
-from tipi.data.corruptions import corrupt
+from tipi.data.corruptions.catalogue import corrupt_nth
 from tipi.data.corruptions.filters import truncate
 from tipi.data.dataset import Dataset, Pixels
 from tipi.data.streams import Order, Phases, Shift, play
@@ -98,7 +98,7 @@ class Footage:
             return _noisy(pixels, rng) if "noisy" in accident else pixels
         pixels = _jittered((self._clean or dataset).images[row], rng)
         if self._clean and shift.corruption:
-            pixels = corrupt(pixels, shift.corruption, shift.severity, rng)
+            pixels = corrupt_nth(pixels, moment, shift.corruption, shift.severity, seed=0)
         return _noisy(pixels, rng)
 
 
