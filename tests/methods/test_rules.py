@@ -187,7 +187,8 @@ def test_sar_returns_to_the_source_when_it_collapses(model):
     assert not weights_moved(math.log(1000))  # the scaled threshold is then ln C
 
 
-def test_deyo(model, monkeypatch):
+@pytest.mark.parametrize(("preset", "margin"), [(None, 0.3), ("imagenet", 0.2)])
+def test_deyo(model, preset, margin, monkeypatch):
     monkeypatch.setattr(deyo, "shuffle_tiles", lambda x, generator: x.flip(1))
     plain = Obvious(model, lr=0.1, momentum=0.9)
 
@@ -197,11 +198,11 @@ def test_deyo(model, monkeypatch):
         losses, (top, label) = entropy(logits)[sure], logits[sure].softmax(1).max(1)
         drop = top - plain.model(x[sure].flip(1)).softmax(1)[range(len(label)), label]
         share = ((0.4 * LN_C - losses).exp() + drop.exp()).detach()
-        if (drop > 0.2).any():
-            plain.descend((share * losses)[drop > 0.2].mean())
+        if (drop > margin).any():
+            plain.descend((share * losses)[drop > margin].mean())
         return logits
 
-    assert_follows(tipi.adapt(model, "deyo", rate=0.1, entropy_margin=0.7), rule)
+    assert_follows(tipi.adapt(model, "deyo", preset=preset, rate=0.1, entropy_margin=0.7), rule)
 
 
 def test_roid(model, monkeypatch):

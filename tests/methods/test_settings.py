@@ -5,11 +5,23 @@ from dataclasses import dataclass
 import pytest
 import timm
 import torch
+from timm.layers import LayerNorm2d
+from torch import nn
 from zoo import Wrapped, convnet, eager, images, play
 
 import tipi
 from tipi.core.layers import choose_parameters
-from tipi.methods import METHODS, PRESETS, Learner, Tent, Tipi, TransformationSet, configure
+from tipi.methods import (
+    METHODS,
+    PRESETS,
+    Deyo,
+    Eata,
+    Learner,
+    Tent,
+    Tipi,
+    TransformationSet,
+    configure,
+)
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -21,6 +33,60 @@ def test_every_method_takes_every_preset(method, preset):
 def test_the_defaults():
     assert tipi.adapt(convnet()).method == configure("tipi-stream", "cifar10")
     assert configure("tipi") == configure("tipi", "imagenet") == Tipi()
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_the_papers_presets_fix_the_rivals_rate_and_margin(preset):
+    small = preset in ("cifar10", "cifar100", "digits")
+    optimizer, rate, fisher_weight = ("adam", 0.001, 1) if small else ("sgd", 0.00025, 2000)
+    assert configure("tent", preset) == Tent(optimizer=optimizer, rate=rate)
+    assert configure("eata", preset) == Eata(
+        optimizer=optimizer, rate=rate, fisher_weight=fisher_weight
+    )
+    assert configure("deyo", preset) == Deyo(optimizer=optimizer, drop_margin=0.2)
+
+
+NORMS = {
+    "batch": nn.BatchNorm2d,
+    "group": lambda channels: nn.GroupNorm(2, channels),
+    "layer": LayerNorm2d,
+}
+
+
+@pytest.mark.parametrize(
+    ("method", "norm", "samples", "rate"),
+    [
+        ("tent", "batch", 64, 0.00025),
+        ("tent", "batch", 8, 0.00025 / 4),
+        ("tent", "group", 1, 0.00025 / 32),
+        ("tent", "layer", 128, 0.002),
+        ("eata", "batch", 8, 0.00025 / 4),
+        ("eata", "layer", 1, 0.001 / 64),
+        ("sar", "group", 1, 0.00025 / 16),
+        ("deyo", "layer", 32, 0.0005),
+    ],
+)
+def test_without_a_preset_the_rate_follows_the_model_and_the_batch(method, norm, samples, rate):
+    def learned(**options):
+        adapter = eager(convnet(NORMS[norm]).double(), method, **options)
+        adapter(images(samples))
+        assert adapter.status().updates == 1
+        return adapter.network.state.weights()
+
+    assert configure(method).rate is None
+    torch.testing.assert_close(learned(rate=None), learned(rate=rate), rtol=0, atol=1e-14)
+
+
+@pytest.mark.parametrize(("norm", "margin", "other"), [("batch", 0.3, 0.2), ("group", 0.2, 0.3)])
+def test_without_a_preset_deyos_margin_follows_the_model(norm, margin, other):
+    def skipped(**options):
+        model = convnet(NORMS[norm])
+        model[8].weight.data *= 8
+        adapter = tipi.adapt(model, "deyo", entropy_margin=1.1, **options)
+        adapter(images(200))
+        return adapter.status().skipped
+
+    assert skipped() == skipped(drop_margin=margin) != skipped(drop_margin=other)
 
 
 def test_options_override_the_preset_and_the_settings_object():

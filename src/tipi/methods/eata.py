@@ -11,7 +11,7 @@ from torch.nn import functional
 from tipi.common.errors import TipiError
 from tipi.core.network import Network
 from tipi.core.state import MovingAverage
-from tipi.methods.method import Learner, Need, Presets
+from tipi.methods.method import SMALL_IMAGES, Learner, Need, Presets
 from tipi.methods.registry import METHODS
 from tipi.methods.settings import NonNegative
 from tipi.methods.step import Step
@@ -80,7 +80,7 @@ class Selective(Learner):
 
 
 def _with_small_fisher(presets: Presets) -> Presets:
-    return {name: {**settings, "fisher_weight": 1.0} for name, settings in presets.items()}
+    return {**presets, **{name: {**presets[name], "fisher_weight": 1.0} for name in SMALL_IMAGES}}
 
 
 @METHODS.register
@@ -94,7 +94,7 @@ class Eata(Selective, Tent):
         weights = self.weigh(step, prediction)
         if weights.any():
             gradient = step.gradient(weights @ prediction.entropy()) + self.anchor(step)
-            self.descend(step, gradient, self.rate)
+            self.descend(step, gradient, self.rate_for(step))
         return prediction
 
 

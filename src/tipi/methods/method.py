@@ -19,6 +19,7 @@ from tipi.methods.step import Step
 from tipi.tasks.outputs import OutputParser, Prediction
 
 PRESETS = ("cifar10", "cifar100", "imagenet", "digits", "visda17")
+SMALL_IMAGES = ("cifar10", "cifar100", "digits")
 Presets = Mapping[str, Mapping[str, Any]]
 
 Need = Literal[
@@ -202,4 +203,9 @@ class Learner(Method):
 
 def on_small_images(**settings: Any) -> Presets:
     """Presets for a method whose defaults are its ImageNet settings."""
-    return dict.fromkeys(("cifar10", "cifar100", "digits"), settings)
+    return dict.fromkeys(SMALL_IMAGES, settings)
+
+
+def in_the_paper(presets: Presets, **settings: Any) -> Presets:
+    """Add `settings` to every preset that does not give them itself."""
+    return {name: {**settings, **presets.get(name, {})} for name in PRESETS}

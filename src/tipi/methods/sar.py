@@ -5,13 +5,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from tipi.core.network import Network
 from tipi.core.optimizers import OptimizerState
 from tipi.core.state import MovingAverage
 from tipi.core.statistics import BATCH
-from tipi.methods.method import Learner, Need, Presets, on_small_images
+from tipi.methods.method import Need, Presets, on_small_images
+from tipi.methods.rates import ScaledRate
 from tipi.methods.registry import METHODS
 from tipi.methods.settings import NonNegative
 from tipi.methods.step import Step
@@ -19,28 +20,17 @@ from tipi.tasks.outputs import Prediction
 
 
 @dataclass(frozen=True, kw_only=True)
-class Shallow(Learner):
+class Shallow(ScaledRate):
     """The frozen layers and the rates that SAR's authors chose, and DeYO's kept."""
 
     presets: ClassVar[Presets] = on_small_images(optimizer="adam")
+    smallest_batch: ClassVar[int] = 2  # the authors double the rate of a lone sample
 
     parameters: str | Sequence[str] = "shallow-norm"
-    rate: NonNegative | None = None
-    """By default the authors' rule, which follows the architecture and the batch size."""
 
     @property
     def needs(self) -> set[Need]:
         return {"class logits"}
-
-    def rate_for(self, step: Step) -> float:
-        if self.rate is not None:
-            return self.rate
-        samples, network = max(len(step.x), 2), step.network  # doubled for a lone sample
-        if not network.state.has_statistics and any(
-            isinstance(m, nn.LayerNorm) for m in network.modules()
-        ):
-            return 0.001 * samples / 64
-        return (0.001 if self.optimizer == "adam" else 0.00025) * min(1, samples / 32)
 
 
 @dataclass(frozen=True)
