@@ -12,6 +12,7 @@ from tipi.common.errors import TipiError
 from tipi.core.layers import find_head
 from tipi.core.network import Network
 from tipi.core.state import input_data
+from tipi.methods.features import observe_features
 from tipi.methods.method import Method, Need
 from tipi.methods.registry import METHODS
 from tipi.methods.settings import Count
@@ -51,11 +52,11 @@ class T3a(Method):
         return _supports(*_columns(weight, prediction), classes=len(weight))
 
     def predict(self, step: Step[Supports]) -> Prediction:
-        return _classify(*self._features(step), step.state)
+        return _classify(*observe_features(self, step), step.state)
 
     @torch.no_grad()
     def adapt(self, step: Step[Supports]) -> Prediction:
-        features, prediction = self._features(step)
+        features, prediction = observe_features(self, step)
         old, known = step.state, step.state.features
         if not len(known):  # they were not saved, so each support stands for the mean of its class
             known = old.sums[old.labels] / old.labels.bincount()[old.labels, None]
@@ -81,19 +82,6 @@ class T3a(Method):
         head.weight.copy_(functional.normalize(state.sums))
         if head.bias is not None:
             head.bias.zero_()
-
-    def _features(self, step: Step) -> tuple[Tensor, Prediction]:
-        head = step.network.head
-        calls: list[tuple[Tensor, Tensor]] = []
-        with head.register_forward_hook(lambda _, args, logits: calls.append((args[0], logits))):
-            prediction = self.observe(step)
-        scores = prediction.scores
-        if not (calls and torch.equal(calls[-1][1].nan_to_num(), scores.nan_to_num())):
-            raise TipiError(
-                f"{self.name} needs a linear head, but the logits do not come straight from the "
-                "model's last linear layer; choose another method"
-            )
-        return calls[-1][0], prediction
 
 
 def _columns(features: Tensor, prediction: Prediction) -> tuple[Tensor, Tensor, Tensor]:
