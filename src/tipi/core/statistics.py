@@ -23,6 +23,8 @@ class Statistics:
     """How far the pass moves the running statistics toward the batch's."""
     rewrite: Callable[[Any, Tensor], None] | None = None
     """Sets a layer's running statistics, given its input, just before they are used."""
+    per_sample: Callable[[Any, Tensor], tuple[Tensor, Tensor]] | None = None
+    """Given a layer and its input, the means and variances, (B, C) or (C,), to use instead."""
 
 
 RUNNING = Statistics(share=0.0)
@@ -59,6 +61,11 @@ class NormHook:
             return args, kwargs
         if momentum:
             _track(layer, x.detach(), momentum)
+        if self.statistics.per_sample:
+            return (
+                _disguise_samples(layer, x, *self.statistics.per_sample(layer, x)),
+                *rest,
+            ), kwargs
         return (_disguise(layer, x, share) if share else x, *rest), kwargs
 
 
@@ -101,6 +108,13 @@ def _disguise(layer: Any, x: Tensor, share: float) -> Tensor:
         variance = layer.running_var.lerp(variance, share)
     scale, shift = (layer.running_var + eps).sqrt(), layer.running_mean.clone()
     return functional.batch_norm(x, mean, variance, scale, shift, training=share == 1, eps=eps)
+
+
+def _disguise_samples(layer: Any, x: Tensor, means: Tensor, variances: Tensor) -> Tensor:
+    """As `_disguise`, with a mean and a variance for each sample."""
+    eps, channels = getattr(layer, "eps", 1e-5), (..., *[None] * (x.ndim - 2))
+    scale = ((layer.running_var + eps) / (variances + eps)).sqrt()
+    return torch.addcmul((layer.running_mean - scale * means)[channels], x, scale[channels])
 
 
 def drift(source: Mapping[str, Tensor], now: Mapping[str, Tensor]) -> float | None:
