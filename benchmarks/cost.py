@@ -45,7 +45,7 @@ CONTENDERS = {
 COMPARED = {
     "Authors' TENT": authors_tent,
     PEER: authors_tipi,
-    "`tent`": lambda model, _: tipi.adapt(model, "tent"),
+    "`tent`": lambda model, _: tipi.adapt(model, "tent", preset="imagenet"),
     "`tipi`": lambda model, options: tipi.adapt(model, "tipi", bfloat16=options.bfloat16),
 }
 # The default method settles in 64 samples, and then its work repeats every 384.

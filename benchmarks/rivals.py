@@ -49,14 +49,14 @@ def configured(path, model):
 
 def tent(model, clones, classes):
     program, parameters = configured(clones / "tent/tent.py", model)
-    return program.Tent(model, SGD(parameters)), {}
+    return program.Tent(model, SGD(parameters)), {"rate": RATE}
 
 
 def eata(model, clones, classes):
     program, parameters = configured(clones / "EATA/eata.py", model)
     entropy, cosine = 0.4 * math.log(classes), 0.4 if classes == 10 else 0.05
     theirs = program.EATA(model, SGD(parameters), e_margin=entropy, d_margin=cosine)
-    return theirs, {"cosine_margin": cosine}
+    return theirs, {"rate": RATE, "cosine_margin": cosine}
 
 
 def sar(model, clones, classes):
@@ -74,7 +74,7 @@ def deyo(model, clones, classes):
         defaults = runpy.run_path(clones / "DeYO/config.py")["get_args"]()
     margins = {"deyo_margin": 0.5 * math.log(classes), "margin_e0": 0.4 * math.log(classes)}
     theirs = program.DeYO(model, defaults, SGD(parameters), **margins)
-    return partial(theirs, iter_=0), {"rate": RATE}
+    return partial(theirs, iter_=0), {"rate": RATE, "drop_margin": defaults.plpd_threshold}
 
 
 def roid(model, clones, classes):

@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 import tipi
-from tipi.methods import METHODS
+from tipi.methods import METHODS, configure
 
 # Settings under which each method learns visibly from an untrained model's unsure predictions.
 EAGER = {
@@ -17,9 +17,17 @@ EAGER = {
     "deyo": {"rate": 0.1, "entropy_margin": 1.1, "drop_margin": 0},
     "roid": {"rate": 0.1, "window": 4},
     "t3a": {"supports": 3},
+    "unmix-tns": {"reference_batch": 4},
 }
 ALL = list(METHODS)
-LEARNERS = [name for name in ALL if name not in ("source", "bn", "t3a")]
+LEARNERS = [name for name in ALL if configure(name).learns]
+# These correct the logits from the head's input, and leave the model's tensors as they are.
+ON_FEATURES = ("t3a", "neo", "lame")
+# These normalise each sample in its own way, which no weights express: they refuse to export.
+PER_SAMPLE = ("unmix-tns",)
+EXPORTED = [name for name in ALL if name not in PER_SAMPLE]
+ON_STATISTICS = ("bn", *PER_SAMPLE)
+KEEP_THE_MODEL = ("source", *ON_FEATURES, *PER_SAMPLE)
 CLASSES = 5
 
 

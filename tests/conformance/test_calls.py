@@ -14,7 +14,9 @@ from torch import nn
 from zoo import (
     ALL,
     CLASSES,
+    EXPORTED,
     LEARNERS,
+    ON_FEATURES,
     Wrapped,
     assert_same_future,
     changed,
@@ -317,8 +319,9 @@ def test_a_whole_life_on_a_device(method, device, tmp_path):
     resumed.load(tmp_path / "state")
     x = images(1).to(device)
     torch.testing.assert_close(resumed.predict(x), adapter.predict(x))
-    exported = adapter.export(per_sample=True)
-    torch.testing.assert_close(exported(x), adapter.predict(x), atol=1e-2, rtol=1e-2)
+    if method in EXPORTED:
+        exported = adapter.export(per_sample=True)
+        torch.testing.assert_close(exported(x), adapter.predict(x), atol=1e-2, rtol=1e-2)
     assert play(adapter.cpu()).isfinite().all()
 
 
@@ -352,7 +355,7 @@ def test_other_arguments_pass_through(method):
     x, offset = images(seed=4), torch.zeros(8, 1)
     x[3] = offset[3] = torch.nan
     torch.testing.assert_close(wrapped(x, offset, sign=-1), twin(x), equal_nan=True)
-    if method not in ("t3a", "roid"):  # these two rewrite the logits
+    if method not in (*ON_FEATURES, "roid"):  # these rewrite the logits
         moved = wrapped.predict(x, torch.ones(8, 1), sign=-1)
         torch.testing.assert_close(moved, twin.predict(x) - 1, equal_nan=True)
 
@@ -364,7 +367,8 @@ def test_the_seed_alone_decides(method):
     first, again, other = (play(eager(model, method, seed=seed)) for seed in (1, 1, 2))
     assert torch.equal(torch.get_rng_state(), state)
     assert torch.equal(first, again)
-    assert torch.equal(first, other) == (method not in ("tipi", "tipi-eata", "deyo", "roid"))
+    draws = method in ("tipi", "tipi-eata", "deyo", "roid", "unmix-tns")
+    assert torch.equal(first, other) != draws
 
 
 def test_an_input_that_is_no_batch(method):

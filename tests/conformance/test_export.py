@@ -10,8 +10,8 @@ from timm.layers import BatchNormAct2d
 from torch import nn
 from torchvision.ops import FrozenBatchNorm2d
 from zoo import (
-    ALL,
     CLASSES,
+    EXPORTED,
     assert_same_future,
     changed,
     convnet,
@@ -24,8 +24,8 @@ from zoo import (
 
 import tipi
 
-every_method = pytest.mark.parametrize("method", ALL)
-BY_BATCH = ("bn", "tent", "eata", "sar", "deyo", "roid")
+every_method = pytest.mark.parametrize("method", EXPORTED)
+BY_BATCH = ("bn", "tent", "eata", "sar", "deyo", "roid", "lame")
 
 
 def used(model, method, **options):
@@ -69,7 +69,7 @@ def test_the_export_is_the_users_model_with_new_values(method, norm):
         plain = adapter.export(per_sample=True)
     assert traits(plain) == traits(model)
     assert b"tipi" not in pickle.dumps(plain)
-    assert bool(changed(plain, weights(model))) == (method != "source")
+    assert bool(changed(plain, weights(model))) == (method not in ("source", "lame"))  # no state
 
     fresh, x = convnet(NORMS[norm]), images(seed=9)
     fresh.load_state_dict(plain.state_dict(), strict=True)
@@ -90,7 +90,7 @@ def test_it_predicts_as_the_adapter_does_or_says_why_not(method):
         torch.testing.assert_close(adapter.export()(x), adapter.predict(x))
 
 
-@pytest.mark.parametrize("method", [name for name in ALL if name != "bn"])
+@pytest.mark.parametrize("method", [name for name in EXPORTED if name not in ("bn", "lame")])
 def test_without_batchnorm_only_roids_correction_needs_the_batch(method):
     model, x = convnet(lambda c: nn.GroupNorm(2, c)), images(seed=9)
     adapter = used(model, method, **{"prior_correction": False} if method == "roid" else {})

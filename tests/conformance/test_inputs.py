@@ -6,7 +6,19 @@ import pytest
 import torch
 from PIL import Image
 from torch import nn
-from zoo import ALL, CLASSES, Wrapped, changed, convnet, eager, images, play, stream, weights
+from zoo import (
+    ALL,
+    CLASSES,
+    KEEP_THE_MODEL,
+    Wrapped,
+    changed,
+    convnet,
+    eager,
+    images,
+    play,
+    stream,
+    weights,
+)
 
 import tipi
 
@@ -65,7 +77,7 @@ def test_a_list_of_images_of_different_sizes(method):
     if method in ("source", "tipi-stream"):
         torch.testing.assert_close(adapter.predict(batch), model(batch))
     assert play(adapter, [batch] * 3).shape == (18, CLASSES)
-    assert changed(adapter, fresh) or method in ("source", "t3a")
+    assert changed(adapter, fresh) or method in KEEP_THE_MODEL
 
 
 @every_method

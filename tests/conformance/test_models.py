@@ -17,7 +17,10 @@ from torchvision.ops import FrozenBatchNorm2d
 from zoo import (
     ALL,
     CLASSES,
+    KEEP_THE_MODEL,
     LEARNERS,
+    ON_FEATURES,
+    ON_STATISTICS,
     Wrapped,
     changed,
     convnet,
@@ -105,12 +108,12 @@ NORMS = {
 def test_each_norm_adapts_what_it_has(method, kind):
     norm, expected = NORMS[kind]
     statistics = {name for name in expected if name.startswith("running")}
-    if method == "bn" and not statistics:
-        with refused("bn", "BatchNorm statistics"):
+    if method in ON_STATISTICS and not statistics:
+        with refused(method, "BatchNorm statistics"):
             eager(convnet(norm), method)
         return
     moved = {name.rpartition(".")[2] for name in adapted(convnet(norm), method)}
-    if method in ("source", "t3a"):
+    if method in KEEP_THE_MODEL:
         assert not moved
     else:
         assert moved >= (statistics if method == "bn" else expected)
@@ -200,14 +203,17 @@ def serves(method, model, task, *, methods, reason):
 @pytest.mark.parametrize("task", ["classification", "dense"])
 def test_dense_logits(method, task):
     model = nn.Sequential(*convnet()[:6], nn.Conv2d(8, CLASSES, 1))
-    methods = ("source", "bn", "tent", "tipi", "tipi-stream")
+    methods = ("source", *ON_STATISTICS, "tent", "tipi", "tipi-stream")
     serves(method, model, task, methods=methods, reason="class logits|linear head")
 
 
 @every_method
 @pytest.mark.parametrize("outputs", [1, 3])
 def test_multilabel(method, outputs):
-    model, methods = convnet(outputs=outputs), ("source", "bn", "tent", "tipi", "tipi-stream")
+    model, methods = (
+        convnet(outputs=outputs),
+        ("source", *ON_STATISTICS, "tent", "tipi", "tipi-stream"),
+    )
     serves(method, model, "multilabel", methods=methods, reason="the task is multilabel")
 
 
@@ -215,11 +221,11 @@ def test_multilabel(method, outputs):
 @pytest.mark.parametrize("outputs", [1, 3])
 def test_regression(method, outputs):
     model = Wrapped(lambda z: z.squeeze(1), convnet(outputs=outputs))
-    methods = ("source", "bn", "tipi", "tipi-stream")
+    methods = ("source", *ON_STATISTICS, "tipi", "tipi-stream")
     serves(method, model, "regression", methods=methods, reason="is regression")
 
 
-@pytest.mark.parametrize("method", [*LEARNERS, "t3a"])
+@pytest.mark.parametrize("method", [*LEARNERS, *ON_FEATURES])
 @pytest.mark.parametrize("model", [convnet(outputs=1), Wrapped(lambda z: z[:, 0])])
 def test_one_output_is_never_put_through_a_softmax(method, model):
     with pytest.raises(tipi.TipiError, match=r"one output.*task='multilabel'"):
@@ -230,7 +236,7 @@ def test_one_output_is_never_put_through_a_softmax(method, model):
 @pytest.mark.parametrize("head", [torch.softmax, torch.log_softmax])
 def test_probabilities_get_no_second_softmax(method, head):
     adapter = eager(Wrapped(lambda z: head(z, 1)), method)
-    if method in ("roid", "t3a"):
+    if method in ("roid", *ON_FEATURES):
         with refused(method, "raw logits, but the model returns (log-)?probabilities"):
             play(adapter)
     else:
@@ -456,8 +462,8 @@ def architecture(request):
 @every_method
 def test_real_architectures(method, architecture):
     has_statistics = any("running_mean" in name for name in architecture.state_dict())
-    if method == "bn" and not has_statistics:
-        with refused("bn", "BatchNorm statistics"):
+    if method in ON_STATISTICS and not has_statistics:
+        with refused(method, "BatchNorm statistics"):
             eager(architecture, method)
         return
     adapter = eager(architecture, method)
@@ -474,7 +480,7 @@ def test_real_architectures(method, architecture):
         n for n, m in architecture.named_modules() if re.search("(Batch|Layer)Norm", str(type(m)))
     }
     assert {name.rpartition(".")[0] for name in moved} <= norms
-    assert bool(moved) == (method not in ("source", "t3a"))
+    assert bool(moved) == (method not in KEEP_THE_MODEL)
     if method == "bn":
         assert {f"{name}.running_mean" for name in norms} <= moved
 
