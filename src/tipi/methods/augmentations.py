@@ -1,4 +1,4 @@
-"""Random image changes that keep the class (ROID's), and that destroy it (DeYO's)."""
+"""Random image changes that keep the class (CoTTA's and ROID's), and that destroy it (DeYO's)."""
 
 import torch
 from torch import Tensor
@@ -7,8 +7,18 @@ from torch.nn import functional
 from tipi.core.normalization import Normalization
 
 
-def augment(x: Tensor, normalization: Normalization | None, generator: torch.Generator) -> Tensor:
-    """Jitter the colours, turn, shift, scale and flip. One draw serves the whole batch."""
+def augment(
+    x: Tensor,
+    normalization: Normalization | None,
+    generator: torch.Generator,
+    *,
+    strong: bool = False,
+) -> Tensor:
+    """Jitter the colours, turn, shift, scale and flip. One draw serves the whole batch.
+
+    That is ROID's. The `strong` one is CoTTA's: it also blurs and adds noise, and it pads with the
+    edge instead of a reflection.
+    """
     # Imported here because it takes a second, which most methods need not wait for.
     from torchvision.transforms import InterpolationMode
     from torchvision.transforms.v2 import functional as image
@@ -37,7 +47,7 @@ def augment(x: Tensor, normalization: Normalization | None, generator: torch.Gen
 
     size = list(x.shape[2:])
     margins = [size[1] // 2, size[0] // 2]
-    pixels = image.pad(pixels, margins, padding_mode="reflect")
+    pixels = image.pad(pixels, margins, padding_mode="edge" if strong else "reflect")
     pixels = image.affine(
         pixels,
         angle=between(-15, 15),
@@ -46,9 +56,15 @@ def augment(x: Tensor, normalization: Normalization | None, generator: torch.Gen
         shear=[0.0, 0.0],
         interpolation=InterpolationMode.BILINEAR,
     )
+    if strong:  # of the padding, only what the kernel reaches needs blurring
+        pixels = image.center_crop(pixels, [side + 4 for side in size])
+        pixels = image.gaussian_blur(pixels, [5, 5], [between(0.001, 0.5)])
     pixels = image.center_crop(pixels, size)
     if between(0, 1) < 0.5:
         pixels = pixels.flip(-1)
+    if strong:
+        noise = torch.randn(x.shape, generator=generator, device=x.device, dtype=x.dtype)
+        pixels = pixels + 0.005 * noise
     return (pixels.clamp(0, 1) - offset) / unit
 
 
