@@ -86,6 +86,13 @@ class ModelState:
         running = list(self.statistics().values())
         return torch.stack([self.vector(running[::2]), self.vector(running[1::2])])
 
+    def assign_moments(self, moments: Tensor) -> None:
+        self.will_change()
+        running = list(self.statistics().values())
+        for tensors, row in zip((running[::2], running[1::2]), moments, strict=True):
+            for tensor, part in zip(tensors, row.split([len(t) for t in tensors]), strict=True):
+                tensor.copy_(part)
+
     def snapshot(self) -> dict[str, Tensor]:
         """Copies of all the tensors, by their names in the model."""
         return {name: t.clone() for name, t in _fetch(self._learning | self._kept).items()}
