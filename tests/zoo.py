@@ -16,6 +16,8 @@ EAGER = {
     "sar": {"rate": 0.1, "entropy_margin": 1.1, "collapse_entropy": 0},
     "deyo": {"rate": 0.1, "entropy_margin": 1.1, "drop_margin": 0},
     "roid": {"rate": 0.1, "window": 4},
+    "cotta": {"rate": 0.1, "teacher_momentum": 0.5, "confidence_gate": 1.1, "views": 2},
+    "rotta": {"rate": 0.1, "optimizer": "sgd", "teacher_momentum": 0.5, "capacity": 6, "period": 6},
     "t3a": {"supports": 3},
     "unmix-tns": {"reference_batch": 4},
 }
@@ -28,6 +30,8 @@ PER_SAMPLE = ("unmix-tns",)
 EXPORTED = [name for name in ALL if name not in PER_SAMPLE]
 ON_STATISTICS = ("bn", *PER_SAMPLE)
 KEEP_THE_MODEL = ("source", *ON_FEATURES, *PER_SAMPLE)
+LEARN_ALL_WEIGHTS = ("cotta",)
+REMEMBER_ONLY_IMAGES = ("rotta",)  # so they refuse other arguments that have a row for each sample
 CLASSES = 5
 
 

@@ -15,8 +15,10 @@ from zoo import (
     ALL,
     CLASSES,
     EXPORTED,
+    LEARN_ALL_WEIGHTS,
     LEARNERS,
     ON_FEATURES,
+    REMEMBER_ONLY_IMAGES,
     Wrapped,
     assert_same_future,
     changed,
@@ -213,7 +215,8 @@ def test_an_overflow_leaves_later_answers_finite(method, samples, value):
 def test_extreme_logits(method, low):
     model = convnet()
     model[8].bias.data[:2] = torch.tensor([100, low])
-    adapter = eager(model, method)
+    # An infinite weight cannot be one of those that learn.
+    adapter = eager(model, method, **{"parameters": "norm"} if method in LEARN_ALL_WEIGHTS else {})
     assert play(adapter)[:, 2:].isfinite().all()
     assert "non-finite update" not in adapter.status().skipped
 
@@ -279,7 +282,8 @@ def test_periodic_reset(method):
 def test_a_fork_has_its_own_state_over_the_same_frozen_weights(method):
     adapter, twin = twins(method)
     fork = adapter.fork()
-    assert fork.network.model[0].weight.data_ptr() == adapter.network.model[0].weight.data_ptr()
+    shared = fork.network.model[0].weight.data_ptr() == adapter.network.model[0].weight.data_ptr()
+    assert shared == (method not in LEARN_ALL_WEIGHTS)
     assert_same_future(adapter.fork(), copy.deepcopy(twin))
 
     play(fork)
@@ -348,6 +352,10 @@ def test_other_arguments_pass_through(method):
         return logits.add_(sign * offset)
 
     wrapped, twin = eager(Wrapped(add), method), eager(convnet(), method)
+    if method in REMEMBER_ONLY_IMAGES:
+        with pytest.raises(tipi.TipiError, match=f"^{method} needs images alone"):
+            wrapped(images(), torch.zeros(8, 1), sign=1)
+        return
     for x in stream():
         twin(x)
         wrapped(pixel_values=x, offset=torch.zeros(8, 1), sign=1)
@@ -367,7 +375,7 @@ def test_the_seed_alone_decides(method):
     first, again, other = (play(eager(model, method, seed=seed)) for seed in (1, 1, 2))
     assert torch.equal(torch.get_rng_state(), state)
     assert torch.equal(first, again)
-    draws = method in ("tipi", "tipi-eata", "deyo", "roid", "unmix-tns")
+    draws = method in ("tipi", "tipi-eata", "deyo", "roid", "cotta", "rotta", "unmix-tns")
     assert torch.equal(first, other) != draws
 
 

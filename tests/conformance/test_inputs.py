@@ -10,6 +10,7 @@ from zoo import (
     ALL,
     CLASSES,
     KEEP_THE_MODEL,
+    REMEMBER_ONLY_IMAGES,
     Wrapped,
     changed,
     convnet,
@@ -59,6 +60,10 @@ PACKINGS = {
 def test_a_packed_batch_teaches_what_the_tensor_does(method, packing):
     pack, unpack = PACKINGS[packing]
     adapter, plain = eager(Unpacking(unpack), method), eager(Wrapped(lambda z: z), method)
+    if method in REMEMBER_ONLY_IMAGES and packing in ("list of pathways", "dictionary"):
+        with pytest.raises(tipi.TipiError, match=f"^{method} needs images alone"):
+            adapter(pack(images()))
+        return
     batches = [*stream(), images(2), images(3), images(1)]
     batches[1][2] = torch.nan
     for x in batches:
@@ -80,7 +85,7 @@ def test_a_list_of_images_of_different_sizes(method):
     assert changed(adapter, fresh) or method in KEEP_THE_MODEL
 
 
-@every_method
+@pytest.mark.parametrize("method", [name for name in ALL if name not in REMEMBER_ONLY_IMAGES])
 def test_a_list_with_an_entry_for_each_sample_loses_the_rows_that_are_left_out(method):
     def scaled(x, scales):
         return x * x.new_tensor(scales).view(-1, 1, 1, 1)

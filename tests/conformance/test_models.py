@@ -18,6 +18,7 @@ from zoo import (
     ALL,
     CLASSES,
     KEEP_THE_MODEL,
+    LEARN_ALL_WEIGHTS,
     LEARNERS,
     ON_FEATURES,
     ON_STATISTICS,
@@ -51,8 +52,12 @@ def adapted(model, method, batches=None, **options):
 @every_learner
 def test_every_norm_layer_adapts_and_nothing_else(method):
     names = ["weight", "bias", "running_mean", "running_var"]
-    names += [] if method == "tipi-stream" else ["num_batches_tracked"]
-    assert adapted(convnet(), method) == {f"{layer}.{name}" for layer in (1, 4) for name in names}
+    # These two move the statistics themselves, not through the layer's training mode.
+    names += [] if method in ("tipi-stream", "rotta") else ["num_batches_tracked"]
+    expected = {f"{layer}.{name}" for layer in (1, 4) for name in names}
+    if method in LEARN_ALL_WEIGHTS:
+        expected |= dict(convnet().named_parameters()).keys()
+    assert adapted(convnet(), method) == expected
 
 
 @every_method
@@ -130,7 +135,7 @@ def test_a_layer_used_twice(method):
 def test_no_norm_layer_names_the_remedy_which_works(method):
     model = convnet(lambda c: nn.Identity())
     with refused(method, "no norm layer.*parameters='features'"):
-        eager(model, method)
+        eager(model, method, **{"parameters": "norm"} if method in LEARN_ALL_WEIGHTS else {})
     assert adapted(model, method, parameters="features") == {
         "0.weight",
         "0.bias",
@@ -236,7 +241,7 @@ def test_one_output_is_never_put_through_a_softmax(method, model):
 @pytest.mark.parametrize("head", [torch.softmax, torch.log_softmax])
 def test_probabilities_get_no_second_softmax(method, head):
     adapter = eager(Wrapped(lambda z: head(z, 1)), method)
-    if method in ("roid", *ON_FEATURES):
+    if method in ("roid", "cotta", *ON_FEATURES):
         with refused(method, "raw logits, but the model returns (log-)?probabilities"):
             play(adapter)
     else:
@@ -417,7 +422,7 @@ def test_inputs_that_are_not_images(method):
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(6, 8), nn.BatchNorm1d(8), nn.ReLU(), nn.Linear(8, CLASSES))
     rows = [x.flatten(1)[:, :6] for x in [*stream(), images(1)]]
-    if method in ("deyo", "roid"):
+    if method in ("deyo", "roid", "cotta", "rotta"):
         with refused(method, "images"):
             adapted(model, method, rows)
     else:
@@ -479,7 +484,7 @@ def test_real_architectures(method, architecture):
     norms = {
         n for n, m in architecture.named_modules() if re.search("(Batch|Layer)Norm", str(type(m)))
     }
-    assert {name.rpartition(".")[0] for name in moved} <= norms
+    assert {name.rpartition(".")[0] for name in moved} <= norms or method in LEARN_ALL_WEIGHTS
     assert bool(moved) == (method not in KEEP_THE_MODEL)
     if method == "bn":
         assert {f"{name}.running_mean" for name in norms} <= moved

@@ -49,9 +49,9 @@ def test_an_evicted_stream_comes_back_intact(resume, library, batch, clock, tmp_
         clock[0] += 10**seed
         streams.checkpoint(0.5)
         assert streams["a"].record() == record | {"in_memory": False, "saved": True}
-        if method == "t3a":  # Its supports are samples' features, which no file holds.
-            adapter.save(tmp_path / "t3a")
-            adapter.load(tmp_path / "t3a")
+        if method in ("t3a", "rotta"):  # They keep samples or their features, which no file holds.
+            adapter.save(tmp_path / method)
+            adapter.load(tmp_path / method)
 
 
 def test_a_slow_but_steady_stream_stays_in_memory(resume, batch, clock):

@@ -2,6 +2,7 @@
 
 from tipi.core.state import input_data as input_data
 from tipi.methods.bn import Bn as Bn
+from tipi.methods.cotta import Cotta as Cotta
 from tipi.methods.deyo import Deyo as Deyo
 from tipi.methods.eata import Eata as Eata
 from tipi.methods.eata import TipiEata as TipiEata
@@ -15,6 +16,7 @@ from tipi.methods.registry import METHODS as METHODS
 from tipi.methods.registry import configure as configure
 from tipi.methods.registry import find_method as find_method
 from tipi.methods.roid import Roid as Roid
+from tipi.methods.rotta import Rotta as Rotta
 from tipi.methods.sar import Sar as Sar
 from tipi.methods.source import Source as Source
 from tipi.methods.step import Step as Step
