@@ -39,6 +39,12 @@ class Network(nn.Module):
     def head(self) -> Any:
         return self._head[0]
 
+    @property
+    def is_transformer(self) -> bool:
+        """A guess from the norm layers, for methods whose authors set rates by architecture."""
+        has_layer_norm = any(isinstance(layer, nn.LayerNorm) for layer in self.model.modules())
+        return has_layer_norm and not self.state.has_statistics
+
     def forward(self, inputs: ModelInputs, statistics: Statistics) -> Prediction:
         if statistics is not RUNNING or torch.is_grad_enabled():
             self.state.will_change()

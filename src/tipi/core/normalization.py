@@ -45,3 +45,14 @@ class Normalization:
             )
         shape = (-1, *[1] * (x.ndim - 2))
         return x.new_tensor(self.mean).view(shape), x.new_tensor(self.std).view(shape)
+
+
+def pixel_scale(x: Tensor, normalization: Normalization | None) -> tuple[Tensor, Tensor]:
+    """The offset and the unit for which `x * unit + offset` is in [0, 1].
+
+    With no normalization, the input is taken as such pixels, or else stretched to fit.
+    """
+    if normalization:
+        return normalization.like(x)
+    low, high = x.min().clamp_max(0), x.max().clamp_min(1)
+    return -low / (high - low), 1 / (high - low)
