@@ -18,6 +18,8 @@ EAGER = {
     "roid": {"rate": 0.1, "window": 4},
     "cotta": {"rate": 0.1, "teacher_momentum": 0.5, "confidence_gate": 1.1, "views": 2},
     "rotta": {"rate": 0.1, "optimizer": "sgd", "teacher_momentum": 0.5, "capacity": 6, "period": 6},
+    "spa": {"rate": 0.1, "projector_ratio": 1},
+    "zerosiam": {"rate": 0.1, "projector_ratio": 1},
     "t3a": {"supports": 3},
     "unmix-tns": {"reference_batch": 4},
 }

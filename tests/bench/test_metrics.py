@@ -1,3 +1,4 @@
+import mmap
 import sys
 
 import numpy as np
@@ -38,7 +39,8 @@ def test_accuracy_over_time():
 def test_peak_memory_counts_neither_earlier_peaks_nor_mapped_images(tmp_path):
     np.save(tmp_path / "images.npy", np.ones(200_000_000, np.uint8))
     memory = metrics.PeakMemory(torch.device("cpu"))
-    np.ones(60_000_000, np.uint8)
+    with mmap.mmap(-1, 60_000_000, mmap.MAP_PRIVATE) as pages:  # malloc may reuse resident ones
+        pages[::1000] = bytes(60_000)
     memory.update()
     images = np.load(tmp_path / "images.npy", mmap_mode="r")
     assert images[::1000].all()

@@ -375,7 +375,7 @@ def test_the_seed_alone_decides(method):
     first, again, other = (play(eager(model, method, seed=seed)) for seed in (1, 1, 2))
     assert torch.equal(torch.get_rng_state(), state)
     assert torch.equal(first, again)
-    draws = method in ("tipi", "tipi-eata", "deyo", "roid", "cotta", "rotta", "unmix-tns")
+    draws = method in ("tipi", "tipi-eata", "deyo", "roid", "cotta", "rotta", "spa", "unmix-tns")
     assert torch.equal(first, other) != draws
 
 

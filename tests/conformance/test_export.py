@@ -25,7 +25,7 @@ from zoo import (
 import tipi
 
 every_method = pytest.mark.parametrize("method", EXPORTED)
-BY_BATCH = ("bn", "tent", "eata", "sar", "deyo", "roid", "cotta", "lame")
+BY_BATCH = ("bn", "tent", "eata", "sar", "deyo", "roid", "cotta", "spa", "zerosiam", "lame")
 
 
 def used(model, method, **options):

@@ -422,7 +422,7 @@ def test_inputs_that_are_not_images(method):
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(6, 8), nn.BatchNorm1d(8), nn.ReLU(), nn.Linear(8, CLASSES))
     rows = [x.flatten(1)[:, :6] for x in [*stream(), images(1)]]
-    if method in ("deyo", "roid", "cotta", "rotta"):
+    if method in ("deyo", "roid", "cotta", "rotta", "spa"):
         with refused(method, "images"):
             adapted(model, method, rows)
     else:

@@ -51,6 +51,9 @@ class Progress:
     mean: torch.Tensor = field(default_factory=lambda: torch.zeros(()))
     batch: torch.Tensor = input_data()
 
+    def __call__(self):  # a state that can be called is moved like any other
+        return self.mean
+
 
 @dataclass(frozen=True, kw_only=True)
 class Decaying(Learner):
@@ -110,6 +113,8 @@ def test_its_state_is_saved_forked_moved_and_reset(method, tmp_path):
     for twin in (loaded, filled, adapter.fork().double().float()):
         assert twin.status() == adapter.status()
         assert_same_future(twin, adapter.fork())
+    if method is Decaying:
+        assert adapter.fork().double()._state.method().dtype == torch.float64
     assert adapter.status().reason == ("LATE after 2" if method is Decaying else None)
     adapter.reset()
     assert_same_future(adapter, tipi.adapt(convnet(), method))

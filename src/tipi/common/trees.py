@@ -16,7 +16,7 @@ def children(node: Any) -> dict[Any, Any]:
         return dict(node)
     if isinstance(node, tuple | list):
         return dict(enumerate(node))
-    if isinstance(node, Tensor) or callable(node):
+    if isinstance(node, Tensor | type) or (callable(node) and not dataclasses.is_dataclass(node)):
         return {}
     attributes = getattr(node, "__dict__", {})
     if dataclasses.is_dataclass(node) or any(isinstance(v, Tensor) for v in attributes.values()):

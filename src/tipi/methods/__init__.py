@@ -19,6 +19,7 @@ from tipi.methods.roid import Roid as Roid
 from tipi.methods.rotta import Rotta as Rotta
 from tipi.methods.sar import Sar as Sar
 from tipi.methods.source import Source as Source
+from tipi.methods.spa import Spa as Spa
 from tipi.methods.step import Step as Step
 from tipi.methods.stream import TipiStream as TipiStream
 from tipi.methods.t3a import T3a as T3a
@@ -27,3 +28,4 @@ from tipi.methods.tipi import Tipi as Tipi
 from tipi.methods.transformations import Search as Search
 from tipi.methods.transformations import TransformationSet as TransformationSet
 from tipi.methods.unmix_tns import UnmixTns as UnmixTns
+from tipi.methods.zerosiam import ZeroSiam as ZeroSiam

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from tipi.core.normalization import Normalization
+from tipi.core.normalization import Normalization, pixel_scale
 
 
 def augment(
@@ -26,12 +26,7 @@ def augment(
     def between(low: float, high: float) -> float:
         return low + (high - low) * torch.rand((), generator=generator, device=x.device).item()
 
-    if normalization:
-        offset, unit = normalization.like(x)
-    else:  # take the input as pixels in [0, 1], or else stretch it to fit
-        unit = 1 / (x.max().clamp_min(1) - x.min().clamp_max(0))
-        offset = -x.min().clamp_max(0) * unit
-
+    offset, unit = pixel_scale(x, normalization)
     pixels: Tensor = (x * unit + offset).clamp(0, 1)
     jitters = [
         (image.adjust_brightness, 0.6, 1.4),

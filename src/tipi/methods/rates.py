@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from torch import nn
-
 from tipi.methods.method import Learner
 from tipi.methods.settings import NonNegative
 from tipi.methods.step import Step
@@ -21,9 +19,7 @@ class ScaledRate(Learner):
     def rate_for(self, step: Step) -> float:
         if self.rate is not None:
             return self.rate
-        samples, network = max(len(step.x), self.smallest_batch), step.network
-        if not network.state.has_statistics and any(
-            isinstance(m, nn.LayerNorm) for m in network.modules()
-        ):
+        samples = max(len(step.x), self.smallest_batch)
+        if step.network.is_transformer:
             return 0.001 * samples / 64
         return (0.001 if self.optimizer == "adam" else 0.00025) * min(1, samples / 32)
