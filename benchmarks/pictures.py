@@ -1,11 +1,13 @@
-"""Draw the manual's two pictures from a run of default/batch-size.toml and default/effort.toml.
+"""Draw the manual's two pictures from the default method's records.
 
-python benchmarks/pictures.py runs/default/results.jsonl docs
+python benchmarks/pictures.py benchmarks/default/results.jsonl docs
 """
 
 import argparse
 import json
 from collections import defaultdict
+from dataclasses import asdict
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -13,15 +15,37 @@ from matplotlib.figure import Figure
 
 from tipi.bench.plan import plan
 from tipi.bench.suite import load_suite
+from tipi.models import load_model
 
 SUITES = Path(__file__).parent / "default"
+
+
+def holds(whole, part):
+    """Whether nested dictionaries agree on every key that both have."""
+    if isinstance(whole, dict) and isinstance(part, dict):
+        return all(holds(whole[key], part[key]) for key in whole.keys() & part.keys())
+    return whole == part
+
+
+def latest(records, cell):
+    """The last record of this experiment. Its id would also ask for today's code."""
+    settings = {key: value for key, value in cell.settings.items() if key != "contents"}
+    fit = asdict(preprocessing(cell.model, cell.weights))
+    wanted = {"settings": settings, "images": cell.data.limit, "preprocessing": fit}
+    return next(r for r in reversed(records) if holds(r, json.loads(json.dumps(wanted))))
+
+
+@cache
+def preprocessing(model, weights):
+    return load_model(model, weights).preprocessing
 
 
 def curves(suite, records, place):
     """For each method's name, the mean accuracy at each place."""
     found = defaultdict(lambda: defaultdict(list))
     for entry in plan(load_suite(SUITES / suite)):
-        found[entry.cell.method.name][place(entry.cell)].append(records[entry.cell.id]["accuracy"])
+        cell = entry.cell
+        found[cell.method.name][place(cell)].append(latest(records, cell)["accuracy"])
     return {
         name: {x: 100 * np.mean(points[x]) for x in sorted(points)}
         for name, points in found.items()
@@ -45,7 +69,7 @@ def main():
     parser.add_argument("results", type=Path)
     parser.add_argument("out", type=Path)
     options = parser.parse_args()
-    records = {r["id"]: r for r in map(json.loads, options.results.read_text().splitlines())}
+    records = list(map(json.loads, options.results.read_text().splitlines()))
 
     lines = curves("batch-size.toml", records, lambda cell: cell.batch_size)
     axes = draw(lines, title="ResNet-20 on corrupted CIFAR-10", xlabel="Batch size", xscale="log")
