@@ -1,3 +1,4 @@
+import gc
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,10 @@ settings.load_profile("seeded")
 
 # The tests' tensors are tiny, and threads only slow them down.
 torch.set_num_threads(1)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every collection of garbage would walk all of torch and transformers
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,5 @@
 """The rules of docs/architecture.md."""
 
-import ast
 import re
 from collections import defaultdict
 from pathlib import Path
@@ -10,7 +9,7 @@ import pytest
 import tipi
 
 PACKAGE = Path(tipi.__file__).parent
-MODULES = {path: ast.parse(path.read_text()) for path in sorted(PACKAGE.glob("*/**/*.py"))}
+MODULES = sorted(PACKAGE.glob("*/**/*.py"))
 APPLICATIONS = {"bench", "demo", "export", "predict", "serve"}
 FOR_APPLICATIONS = {"common", "data", "methods", "models", "tipi"} | APPLICATIONS
 MAY_IMPORT = {
@@ -25,13 +24,8 @@ MAY_IMPORT = {
 
 
 def imports(folder):
-    return {
-        node.module
-        for path, tree in MODULES.items()
-        for node in ast.walk(tree)
-        if path.is_relative_to(PACKAGE / folder) and isinstance(node, ast.ImportFrom)
-        if node.module.split(".")[0] == "tipi"
-    }
+    source = "".join(path.read_text() for path in (PACKAGE / folder).rglob("*.py"))
+    return set(re.findall(r"^ *(?:from|import) (tipi\b[\w.]*)", source, re.MULTILINE))
 
 
 @pytest.mark.parametrize("folder", sorted({path.relative_to(PACKAGE).parts[0] for path in MODULES}))

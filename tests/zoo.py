@@ -24,6 +24,8 @@ EAGER = {
     "unmix-tns": {"reference_batch": 4},
 }
 ALL = list(METHODS)
+# For what the adapter settles before any method runs, one method of each kind will do.
+SOME = ("tipi-stream", "tipi", "t3a", "roid", "rotta")
 LEARNERS = [name for name in ALL if configure(name).learns]
 # These correct the logits from the head's input, and leave the model's tensors as they are.
 ON_FEATURES = ("t3a", "neo", "lame")

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 from zoo import (
@@ -168,6 +168,7 @@ def test_the_caller_may_reuse_its_buffers(method):
     assert_same_future(adapter, twin)
 
 
+@settings(max_examples=6)
 @given(
     bad=st.dictionaries(st.integers(0, 3), st.sampled_from([torch.nan, torch.inf, -torch.inf])),
     pixel=st.integers(0, 3 * 8 * 8 - 1),

@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 import torch
 from torch import nn
-from zoo import ALL, Wrapped, changed, convnet, eager, images, play, weights
+from zoo import ALL, SOME, Wrapped, changed, convnet, eager, images, play, weights
 
 import tipi
 
@@ -42,7 +42,7 @@ HOOKS = {
 }
 
 
-@every_method
+@pytest.mark.parametrize("method", SOME)
 @pytest.mark.parametrize("hook", HOOKS)
 def test_a_hook_writes_into_the_copy(method, hook):
     model = Tapped(HOOKS[hook])

@@ -11,6 +11,7 @@ from zoo import (
     CLASSES,
     KEEP_THE_MODEL,
     REMEMBER_ONLY_IMAGES,
+    SOME,
     Wrapped,
     changed,
     convnet,
@@ -55,7 +56,7 @@ PACKINGS = {
 }
 
 
-@every_method
+@pytest.mark.parametrize("method", SOME)
 @pytest.mark.parametrize("packing", PACKINGS)
 def test_a_packed_batch_teaches_what_the_tensor_does(method, packing):
     pack, unpack = PACKINGS[packing]

@@ -22,6 +22,7 @@ from zoo import (
     LEARNERS,
     ON_FEATURES,
     ON_STATISTICS,
+    SOME,
     Wrapped,
     changed,
     convnet,
@@ -274,20 +275,22 @@ def test_dropout_and_stochastic_depth_are_off(method):
     assert torch.equal(play(eager(noisy.train(), method)), play(eager(convnet(), method)))
 
 
+def compiled(model):
+    return torch.compile(model, backend="eager")  # which needs no C++ compiler
+
+
 def compiled_forward(model):
-    model.forward = torch.compile(model.forward)
+    model.forward = compiled(model.forward)
     return model
 
 
 def compiled_inside(model):
-    model[1] = torch.compile(model[1])
+    model[1] = compiled(model[1])
     return model
 
 
-@every_method
-@pytest.mark.parametrize(
-    "wrap", [nn.DataParallel, torch.compile, compiled_inside, compiled_forward]
-)
+@pytest.mark.parametrize("method", SOME)
+@pytest.mark.parametrize("wrap", [nn.DataParallel, compiled, compiled_inside, compiled_forward])
 def test_wrappers(method, wrap):
     assert torch.equal(play(eager(wrap(convnet()), method)), play(eager(convnet(), method)))
 
@@ -449,7 +452,9 @@ ARCHITECTURES = {
     "timm efficientnet": lambda: timm.create_model("test_efficientnet", num_classes=CLASSES),
     "timm convnext": lambda: timm.create_model("test_convnext", num_classes=CLASSES),
     "timm vit": lambda: timm.create_model("test_vit", num_classes=CLASSES, img_size=32),
-    "torchvision resnet18": lambda: torchvision.models.resnet18(num_classes=CLASSES),
+    "torchvision resnet": lambda: torchvision.models.resnet.ResNet(
+        torchvision.models.resnet.BasicBlock, [1, 1, 1, 1], num_classes=CLASSES
+    ),
     "torchvision mobilenet": lambda: torchvision.models.mobilenet_v3_small(num_classes=CLASSES),
     "transformers resnet": lambda: hugging_face("resnet", hidden_sizes=[8, 16], depths=[1, 1]),
     "transformers vit": lambda: hugging_face(
