@@ -16,6 +16,10 @@ def pytest_collection_finish():
     gc.freeze()  # or every collection of garbage would walk all of torch and transformers
 
 
+def pytest_unconfigure():
+    gc.unfreeze()  # extensions report what is left at exit as leaked
+
+
 @pytest.fixture(scope="session")
 def shared():
     """Real data and the original programs' outputs, which are kept outside the repository."""
