@@ -32,7 +32,8 @@ def latest(records, cell):
     settings = {key: value for key, value in cell.settings.items() if key != "contents"}
     fit = asdict(preprocessing(cell.model, cell.weights))
     wanted = {"settings": settings, "images": cell.data.limit, "preprocessing": fit}
-    return next(r for r in reversed(records) if holds(r, json.loads(json.dumps(wanted))))
+    wanted = json.loads(json.dumps(wanted))  # a record has lists for tuples
+    return next(record for record in reversed(records) if holds(record, wanted))
 
 
 @cache
