@@ -8,7 +8,13 @@ from tipi.methods import METHODS, configure
 
 # Settings under which each method learns visibly from an untrained model's unsure predictions.
 EAGER = {
-    "tipi-stream": {"window": 4, "effort": 1, "variety": 0},
+    "tipi-stream": {
+        "window": 4,
+        "effort": 1,
+        "tolerance": 0,
+        "image_drift": 0,
+        "concentration_limit": 9,
+    },
     "tipi": {"rate_per_sample": 0.01},
     "tipi-eata": {"rate_per_sample": 0.01, "entropy_margin": 1.1, "cosine_margin": 1.1},
     "tent": {"rate": 0.1},
@@ -34,6 +40,7 @@ PER_SAMPLE = ("unmix-tns",)
 EXPORTED = [name for name in ALL if name not in PER_SAMPLE]
 ON_STATISTICS = ("bn", *PER_SAMPLE)
 KEEP_THE_MODEL = ("source", *ON_FEATURES, *PER_SAMPLE)
+KEEP_BATCHNORM_WEIGHTS = ("tipi-stream",)  # it learns an input filter in their place
 LEARN_ALL_WEIGHTS = ("cotta",)
 REMEMBER_ONLY_IMAGES = ("rotta",)  # so they refuse other arguments that have a row for each sample
 CLASSES = 5

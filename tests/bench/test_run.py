@@ -51,7 +51,7 @@ def test_the_share_of_the_stream_that_was_adapted(bench):
     bench.edit('["contrast", "gaussian_noise"]', '["contrast"]')
     bench.edit('name = "tipi"', 'name = "source"\n[[methods]]\nname = "bn"')
     bench.add('[[methods]]\nname = "own_method:Rolled"')  # which changes nothing
-    bench.add('[[methods]]\nname = "tipi-stream"\noptions = { variety = 0 }')
+    bench.add('[[methods]]\nname = "tipi-stream"\noptions = { tolerance = 0 }')
     bench.add('[[streams]]\nlength = 100\naccident = "black"')
     assert bench.run().exit_code == 0
     records = bench.records()

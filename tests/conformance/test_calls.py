@@ -192,7 +192,8 @@ def test_a_nan_that_the_model_makes_spoils_only_its_own_row(method):
     model = nn.Sequential(
         Wrapped(lambda x: x / x.std((1, 2, 3), keepdim=True), nn.Identity()), convnet()
     )
-    adapter, twin = twins(method, model)
+    unfiltered = {"filter_rate": 0} if method == "tipi-stream" else {}  # black must stay black
+    adapter, twin = twins(method, model, **unfiltered)
     x = images(seed=5)
     x[0] = 0  # a black frame
     output = adapter(x)

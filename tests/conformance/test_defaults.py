@@ -116,7 +116,8 @@ def test_it_learns_from_a_shift_and_exports_what_it_learned(kind):
     torch.testing.assert_close(ours[:10], own)
     assert recovered(trained(0), DARK, accuracy(ours)) > 0.6
     assert (adapter.status().mode, adapter.status().skipped) == ("learning", {})
-    assert any(name.endswith(".weight") for name in changed(adapter, fresh))
+    assert any("running" in name for name in changed(adapter, fresh))
+    assert adapter.export().input_filter.any()
     assert not changed(model, before)
     torch.testing.assert_close(call(adapter.export(), DARK[:10]), call(adapter.predict, DARK[:10]))
 

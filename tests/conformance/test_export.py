@@ -26,6 +26,7 @@ import tipi
 
 every_method = pytest.mark.parametrize("method", EXPORTED)
 BY_BATCH = ("bn", "tent", "eata", "sar", "deyo", "roid", "cotta", "spa", "zerosiam", "lame")
+WEIGHTS_ALONE = {"tipi-stream": {"filter_rate": 0}}
 
 
 def used(model, method, **options):
@@ -64,7 +65,7 @@ NORMS = {
 def test_the_export_is_the_users_model_with_new_values(method, norm):
     model = convnet(NORMS[norm])
     model[0].requires_grad_(False)
-    adapter = used(model, method)
+    adapter = used(model, method, **WEIGHTS_ALONE.get(method, {}))
     with torch.inference_mode():
         plain = adapter.export(per_sample=True)
     assert traits(plain) == traits(model)
@@ -129,9 +130,11 @@ def test_types_are_the_models_own_until_the_adapter_is_converted(method):
     model[1].float()  # as mixed precision leaves norm layers
     adapter, x = used(model, method), images(1).bfloat16()
     plain = adapter.export(per_sample=True)
-    assert traits(plain) == traits(model)
+    assert traits(adapter.export(per_sample=True, input_filter=False)) == traits(model)
     torch.testing.assert_close(plain(x), adapter.predict(x), atol=0.1, rtol=0.05)
-    assert traits(adapter.double().export(per_sample=True)) == traits(model.double())
+    assert traits(adapter.double().export(per_sample=True, input_filter=False)) == traits(
+        model.double()
+    )
 
 
 def test_the_users_hooks_stay_and_wrappers_go():
@@ -162,7 +165,16 @@ def test_real_architectures_under_the_default_method(build):
     adapter, x = tipi.adapt(build()), images(4, 32, seed=9)
     for seed in range(5):
         adapter(images(8, 32, seed=seed))
-    fresh = build().eval()
-    fresh.load_state_dict(adapter.export().state_dict(), strict=True)
-    assert type(adapter.export()) is type(fresh)
-    torch.testing.assert_close(fresh(x), adapter.predict(x))
+    fresh, exported = build().eval(), adapter.export()
+    assert type(exported) is type(fresh)
+    torch.testing.assert_close(exported(x), adapter.predict(x))
+    with pytest.raises(RuntimeError, match="input_filter"):  # so it is never dropped in silence
+        fresh.load_state_dict(exported.state_dict())
+    fresh.load_state_dict(adapter.export(input_filter=False).state_dict())
+
+
+def test_an_export_that_is_adapted_again_keeps_both_filters():
+    adapter = used(used(convnet(), "tipi-stream").export(), "tipi-stream")
+    twice = pickle.loads(pickle.dumps(adapter.export()))
+    assert len([name for name in twice.state_dict() if "input_filter" in name]) == 2
+    torch.testing.assert_close(twice(images(seed=9)), adapter.predict(images(seed=9)))

@@ -17,6 +17,7 @@ from torchvision.ops import FrozenBatchNorm2d
 from zoo import (
     ALL,
     CLASSES,
+    KEEP_BATCHNORM_WEIGHTS,
     KEEP_THE_MODEL,
     LEARN_ALL_WEIGHTS,
     LEARNERS,
@@ -55,6 +56,7 @@ def test_every_norm_layer_adapts_and_nothing_else(method):
     names = ["weight", "bias", "running_mean", "running_var"]
     # These two move the statistics themselves, not through the layer's training mode.
     names += [] if method in ("tipi-stream", "rotta") else ["num_batches_tracked"]
+    names = names[2:] if method in KEEP_BATCHNORM_WEIGHTS else names
     expected = {f"{layer}.{name}" for layer in (1, 4) for name in names}
     if method in LEARN_ALL_WEIGHTS:
         expected |= dict(convnet().named_parameters()).keys()
@@ -122,14 +124,17 @@ def test_each_norm_adapts_what_it_has(method, kind):
     if method in KEEP_THE_MODEL:
         assert not moved
     else:
-        assert moved >= (statistics if method == "bn" else expected)
+        assert moved >= (
+            statistics if statistics and method in ("bn", *KEEP_BATCHNORM_WEIGHTS) else expected
+        )
 
 
 @every_learner
 def test_a_layer_used_twice(method):
     shared = nn.BatchNorm2d(8)
     moved = adapted(convnet(lambda c: shared), method, [*stream(), images(1), images(1)])
-    assert {"1.weight", "1.running_mean"} <= moved
+    assert "1.running_mean" in moved
+    assert ("1.weight" in moved) == (method not in KEEP_BATCHNORM_WEIGHTS)
 
 
 @every_learner
@@ -189,7 +194,7 @@ def test_ambiguous_output_names_the_remedy_which_works(width):
     model = Wrapped(lambda z: {"colour": -z[:, :width], "shape": z[:, :width]})
     with pytest.raises(tipi.TipiError, match="output="):
         tipi.adapt(model)(images())
-    adapter = tipi.adapt(model, output=lambda out: out["shape"], variety=0)
+    adapter = tipi.adapt(model, output=lambda out: out["shape"])
     assert adapter(images(16))["shape"].shape == (16, width)
     assert adapter.status().updates == 1
 
@@ -200,8 +205,8 @@ def serves(method, model, task, *, methods, reason):
             eager(model, method, task=task)(images())
         return
     moved = adapted(model, method, task=task)
-    learns = method in LEARNERS and (method, task) != ("tipi-stream", "regression")
-    assert any(name.endswith("weight") for name in moved) == learns
+    learned = "running_mean" if method in KEEP_BATCHNORM_WEIGHTS else "weight"
+    assert any(name.endswith(learned) for name in moved) == (method in LEARNERS)
     assert eager(model, method, task=task)(images()).shape == model(images()).shape
 
 
@@ -429,7 +434,8 @@ def test_inputs_that_are_not_images(method):
         with refused(method, "images"):
             adapted(model, method, rows)
     else:
-        assert ("1.weight" in adapted(model, method, rows)) == (method in LEARNERS)
+        learned = "1.running_mean" if method in KEEP_BATCHNORM_WEIGHTS else "1.weight"
+        assert (learned in adapted(model, method, rows)) == (method in LEARNERS)
 
 
 def test_token_inputs_cannot_be_perturbed_but_can_be_learned_from():

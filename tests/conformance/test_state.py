@@ -117,7 +117,10 @@ def test_no_input_is_written_by_default(method, file):
     used(method).save(file)
     written = file.read_bytes()
     assert not any(row[0, 0].numpy().tobytes() in written for x in history() for row in x)
-    assert not any(re.match("method/(held|buffer|features)", name) for name in load_file(file))
+    assert not any(
+        re.match("method/(held|buffer($|/rows|/previous)|features)", name)
+        for name in load_file(file)
+    )
 
 
 def test_only_an_exact_state_holds_roids_window(file):

@@ -61,7 +61,6 @@ CASES = {
     "sar": ("sar", {"rate": 0.05, "entropy_margin": 0.9, "collapse_entropy": 0.01}),
     "deyo": ("deyo", {"rate": 0.05, "entropy_margin": 0.9, "drop_margin": 0}),
     "roid": ("roid", {"rate": 0.05, "window": 4}),
-    "tipi-stream": ("tipi-stream", {"window": 4, "variety": 0}),
     "unnamed": (Unnamed(), {"optimizer": "adam"}),
 }
 STREAM = 1.5 * waves(78, 3, 4, 4, start=7) + 0.5
@@ -101,6 +100,20 @@ def test_a_state_opens_whole_and_goes_on_as_it_did_then(case, kind, tmp_path):
     upgraded.load(tmp_path / "upgraded")
     for each in (adapter, upgraded):
         torch.testing.assert_close(answers(each, AFTER), recorded(case, kind))
+
+
+@pytest.mark.parametrize("kind", ["exact", "plain"])
+def test_a_state_of_the_first_default_method_answers_as_it_did(kind, tmp_path):
+    adapter, file = tipi.adapt(small_convnet()), FILES / f"tipi-stream.{kind}.safetensors"
+    adapter.load(file)
+    assert adapter.status().updates == tipi.Adapter.header(file)["status"]["updates"] > 0
+    adapter.save(tmp_path / "upgraded")
+    upgraded = tipi.adapt(small_convnet())
+    upgraded.load(tmp_path / "upgraded")
+    x, then = torch.cat(AFTER[:2]), recorded("tipi-stream", kind)[:2]  # before its next update
+    assert not torch.allclose(small_convnet()(x), then)
+    for each in (adapter, upgraded, adapter.export()):
+        torch.testing.assert_close(each(x), then)
 
 
 def fixed_model():

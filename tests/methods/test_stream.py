@@ -1,34 +1,36 @@
 """The default method, on handwritten digits and a small model trained on them."""
 
-from itertools import product
+import math
+from functools import partial
 
 import pytest
 import torch
-from digits import CLEAN, DARK, HAZY, LABELS, accuracy, recovered, trained
+from digits import CLEAN, DARK, HAZY, LABELS, SOURCE, accuracy, recovered, trained
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 from zoo import Wrapped, changed, convnet, eager, images, play, weights
 
 import tipi
-from tipi.demo import digits as demo
-from tipi.methods.stream import learning
-from tipi.methods.stream.blending import Blending
+from tipi.methods import input_filter
+from tipi.methods.stream import correction
 
+NOISE = torch.randn(CLEAN.shape, generator=torch.Generator().manual_seed(0))
 SHIFTS = {
     "hazy": HAZY,
     "dark": DARK,
     "bright": CLEAN + 0.3,
-    "noisy": CLEAN + 0.25 * torch.randn(CLEAN.shape, generator=torch.Generator().manual_seed(0)),
+    "noisy": CLEAN + 0.25 * NOISE,
 }
 ACCIDENTS = {
     "out-of-range input": 255 * DARK[:64],
     "blank input": torch.zeros(200, 1, 8, 8),
-    "repeated input": DARK[299].expand(200, 1, 8, 8),
+    "repeated input": DARK[299] + 0.008 * NOISE[:200],  # frozen, with sensor noise
 }
 
 
 SEEDS = range(6)
+GROUP_NORM = partial(nn.GroupNorm, 1)
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +44,7 @@ def test_answers_do_not_depend_on_how_the_stream_is_cut(model, cuts):
     x = torch.cat(
         [CLEAN[:40], DARK[:150], 255 * DARK[:5], DARK[150].expand(5, 1, 8, 8), DARK[200:300]]
     )
-    x = torch.cat([x, HAZY[:100]])  # which falls back
+    x = torch.cat([x, HAZY[:100]])
     whole, cut = (tipi.adapt(model).double() for _ in range(2))
     torch.testing.assert_close(play(cut, x.tensor_split(cuts)), whole(x))
     assert cut.status().updates == whole.status().updates > 4
@@ -76,69 +78,69 @@ def test_no_harm(model, x, rows):
     assert accuracy(tipi.adapt(model)(x), labels) >= accuracy(model(x), labels) - 1
 
 
-def known_loss(reason):
-    return pytest.mark.xfail(reason=reason, raises=AssertionError, strict=True)
+def one_class(model, x, label, **options):
+    """The accuracy on a stream of one class, unadapted and adapted."""
+    x = x[label == LABELS].repeat(2, 1, 1, 1)
+    return accuracy(model(x), label), accuracy(tipi.adapt(model, **options)(x), label)
 
 
-def one_class(model, x, label):
-    """The accuracy on a stream of one class, unadapted and adapted, and the last status."""
-    x, adapter = x[label == LABELS].repeat(3, 1, 1, 1), tipi.adapt(model)
-    return accuracy(model(x), label), accuracy(adapter(x), label), adapter.status()
+def mean_gain(model, x, **options):
+    streams = [one_class(model, x, label, **options) for label in range(10)]
+    return sum(adapted - unadapted for unadapted, adapted in streams) / 10
 
 
-@known_loss("the default corrects a shift that favoured the stream's one class")
-def test_no_harm_to_any_one_class():
-    for x, seed, label in product(SHIFTS.values(), SEEDS, range(10)):
-        unadapted, adapted, _ = one_class(trained(seed), x, label)
+@pytest.mark.parametrize("seed", SEEDS[:3])
+def test_no_harm_to_any_one_clean_class(seed):
+    for label in range(10):
+        unadapted, adapted = one_class(trained(seed), CLEAN, label)
         assert adapted >= unadapted - 1
 
 
-@pytest.mark.parametrize("seed", SEEDS[:4])
-def test_one_class_is_corrected_unless_the_shift_favours_it(seed):
-    streams = [one_class(trained(seed), DARK, label) for label in range(10)]
-    assert {status.mode for _, _, status in streams} == {"fallen back"}
-    gains = [after - before for before, after, _ in sorted(streams, key=lambda s: s[0])]
-    assert sum(gains[:3]) / 3 > 10  # the classes that the shift hurts most
-    assert abs(gains[-1]) < 5  # and the one that it hurts least
+@pytest.mark.parametrize("shift", SHIFTS)
+def test_shifted_streams_of_one_class_are_not_harmed_on_average(model, shift):
+    assert mean_gain(model, SHIFTS[shift]) > -1
 
 
-@pytest.mark.parametrize(
-    ("present", "mode", "gain"), [(2, "fallen back", 0), (1000, "learning", 10)]
-)
-def test_two_of_many_classes_do_not_pass_for_a_variety(present, mode, gain):
+def test_source_data_helps_streams_of_one_class(model):
+    assert mean_gain(model, DARK, source_data=SOURCE) > mean_gain(model, DARK) > 10
+
+
+def test_source_data_gives_a_model_without_batchnorm_a_drift():
+    model = trained(0, GROUP_NORM)
+    blind, adapter = tipi.adapt(model), tipi.adapt(model, source_data=SOURCE)
+    blind(CLEAN[:64])
+    assert blind.status().drift is None
+    torch.testing.assert_close(adapter(CLEAN[:200]), model(CLEAN[:200]))
+    still = adapter.status().drift
+    assert recovered(model, HAZY, accuracy(adapter(HAZY))) > 0.3
+    assert adapter.status().drift > 3 * still
+
+
+def test_empty_source_data_is_refused(model):
+    with pytest.raises(tipi.TipiError, match="source_data is empty"):
+        tipi.adapt(model, source_data=[])
+
+
+@pytest.mark.parametrize(("present", "gain"), [(2, 0), (1000, 10)])
+def test_a_table_of_features_is_corrected_as_far_as_its_classes_allow(present, gain):
     torch.manual_seed(0)
     centres = torch.randn(1000, 64)
     model = nn.Sequential(nn.BatchNorm1d(64), nn.Linear(64, 1000, bias=False)).eval()
     model[0].running_var.fill_(1 + 2.5**2)
     model[1].weight.data = 3 * nn.functional.normalize(centres)
     labels = torch.randint(present, (400,))
-    x, adapter = (
-        centres[labels] + 2.5 * torch.randn(400, 64) + 1.5 * torch.randn(64),
-        tipi.adapt(model),
-    )
-    adapter(x[:200])  # the first few windows cannot tell
-    assert accuracy(adapter(x[200:]), labels[200:]) >= accuracy(model(x[200:]), labels[200:]) + gain
-    assert adapter.status().mode == mode
+    x = centres[labels] + 2.5 * torch.randn(400, 64) + 1.5 * torch.randn(64)
+    answers = tipi.adapt(model)(x)
+    assert accuracy(answers[200:], labels[200:]) >= accuracy(model(x[200:]), labels[200:]) + gain
 
 
 @pytest.mark.parametrize("task", ["dense", "multilabel", "regression"])
-def test_other_tasks_fall_back_too(model, task):
-    head = nn.Conv2d(16, 10, 1) if task == "dense" else model[-3:]
-    adapter = tipi.adapt(nn.Sequential(*model[:-3], head), task=task)
-    assert adapter(HAZY[LABELS == 3]).isfinite().all()
-    assert adapter.status().mode == "fallen back"
-
-
-@pytest.mark.parametrize("head", [nn.Identity(), nn.Softmax(1)], ids=str)
-@pytest.mark.parametrize("chain", [True, False])
-def test_a_chain_is_told_from_a_model_with_shortcuts(chain, head):
-    sure = Wrapped(
-        lambda z: z + 30 * (torch.arange(z.shape[1]) == 0),
-        convnet() if chain else demo.untrained_model(0),
-    )
-    adapter = tipi.adapt(nn.Sequential(sure, head))
-    adapter(images(16))
-    assert bool(adapter._state.method["chain"]) == chain
+def test_other_tasks_come_closer_to_their_clean_answers(model, task):
+    model = nn.Sequential(*model[:-3]) if task == "dense" else model
+    adapter = tipi.adapt(model, task=task)
+    adapter(HAZY[:200])
+    errors = [(each(HAZY) - model(CLEAN)).abs().mean() for each in (adapter.predict, model)]
+    assert errors[0] < 0.7 * errors[1]
 
 
 def test_the_sorted_stream_does_harm_batch_statistics(model):
@@ -147,57 +149,48 @@ def test_the_sorted_stream_does_harm_batch_statistics(model):
     assert accuracy(answers, labels) < accuracy(model(x), labels) - 3
 
 
-# The survey cannot undo all of the haze, so there only the statistics follow, and later.
-@pytest.mark.parametrize(
-    ("x", "delay", "mode"),
-    [(DARK, 64, "learning"), (HAZY, 256, "fallen back")],
-    ids=["dark", "hazy"],
-)
-def test_it_follows_a_shift_there_and_back(model, x, delay, mode):
+@pytest.mark.parametrize("x", [DARK, HAZY], ids=["dark", "hazy"])
+def test_it_follows_a_shift_there_and_back(model, x):
     adapter = tipi.adapt(model)
     adapter(CLEAN[:203])
     still = adapter.status().drift
-    answers, soon = adapter(x), slice(delay, delay + 128)
+    answers, soon = adapter(x), slice(64, 192)
     unadapted, eventual = accuracy(model(x)), accuracy(answers[400:], LABELS[400:])
-    assert recovered(model, x, eventual) > 0.4
+    assert recovered(model, x, eventual) > 0.8
     assert accuracy(answers[soon], LABELS[soon]) > unadapted + 0.8 * (eventual - unadapted)
-    assert adapter.status().mode == mode
+    assert "learning: raising the contrast" in str(adapter.status())
     assert adapter.status().drift > 3 * still
 
     torch.testing.assert_close(adapter(CLEAN)[48:], model(CLEAN)[48:])
     assert adapter.status().mode == "holding"
 
 
-def test_it_falls_back_as_soon_as_a_varied_stream_narrows(model):
-    x, rows = DARK, torch.isin(LABELS, torch.tensor([3, 8]))
+def test_a_varied_stream_that_narrows_keeps_its_gain(model):
+    rows, adapter = torch.isin(LABELS, torch.tensor([3, 8])), tipi.adapt(model)
+    adapter(DARK[:400])
+    x, labels = DARK[rows].repeat(3, 1, 1, 1), LABELS[rows].repeat(3)
+    assert accuracy(adapter(x), labels) > accuracy(model(x), labels) + 10
+
+
+@pytest.mark.parametrize("samples", [15, 5])
+def test_short_jobs_add_up_with_no_input_on_disk(model, samples, tmp_path):
     adapter = tipi.adapt(model)
-    adapter(x[:400])
-    assert adapter.status().mode == "learning"
-    for window in x[rows][:128].split(32):
-        adapter(window)
-        assert adapter.status().mode == "fallen back"
-    adapter(x)
-    assert adapter.status().mode == "learning"
+    for job in DARK[:240].split(samples):
+        adapter(job)
+        adapter.save(tmp_path / "state")
+        adapter.load(tmp_path / "state")
+        assert not adapter._state.method.buffer.rows
+    assert recovered(model, DARK, accuracy(adapter.predict(DARK))) > 0.5
 
 
 def scene(index):
     """A fixed camera's frames: one clean image, with a little fresh noise."""
-    noise = torch.randn(200, 1, 8, 8, generator=torch.Generator().manual_seed(0))
-    return CLEAN[index] + 0.02 * noise
+    return CLEAN[index] + 0.02 * NOISE[:200]
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_one_scene_is_not_learned_from(seed):
-    adapter = tipi.adapt(trained(seed))
-    before = weights(adapter)
-    adapter(scene(0))
-    assert "fallen back: the predictions cover too few classes" in str(adapter.status())
-    assert all("running" in name for name in changed(adapter, before))
-
-
-@known_loss("the default takes one scene's own statistics for a shift, and corrects them")
-def test_no_harm_to_one_scene():
-    for seed, index in product(SEEDS, range(8)):
+def test_no_harm_to_one_scene(seed):
+    for index in range(8):
         model, x, label = trained(seed), scene(index), LABELS[index]
         assert accuracy(tipi.adapt(model)(x), label) >= accuracy(model(x), label) - 1
 
@@ -207,10 +200,9 @@ def test_a_replayed_stream_does_not_decay_or_grow(model):
     scores, held = [], []
     for _ in range(8):
         scores.append(accuracy(adapter(DARK[:779]), LABELS[:779]))
-        state = adapter._state.method.values()
-        held.append(sum(t.numel() for t in state if t.shape[-2:] == (8, 8)))
+        held.append(len(adapter._state.method.buffer.rows))
     assert scores[-1] >= max(scores) - 1
-    assert max(held) <= 32 * 8 * 8
+    assert max(held) < 16
 
 
 @pytest.mark.parametrize("reason", ACCIDENTS)
@@ -226,7 +218,7 @@ def test_a_stream_that_starts_wrongly_scaled(model):
     adapter = tipi.adapt(model)
     adapter(255 * CLEAN[:64])
     assert "check their scaling" in adapter.status().reason
-    torch.testing.assert_close(adapter(CLEAN[:100]), model(CLEAN[:100]))
+    torch.testing.assert_close(adapter(CLEAN[:100])[16:], model(CLEAN[16:100]))
 
 
 def test_a_range_that_lasts_becomes_the_streams_own(model):
@@ -238,9 +230,9 @@ def test_a_range_that_lasts_becomes_the_streams_own(model):
 
 
 def test_images_of_varying_size_are_learned_from():
-    adapter = tipi.adapt(convnet(), variety=0)
-    play(adapter, [images(1, 8 + seed % 5, seed=seed) for seed in range(32)])
-    assert adapter.status().updates == 2
+    adapter = tipi.adapt(convnet())
+    play(adapter, [5 * images(1, (8, 9, 3, 30)[seed % 4], seed=seed) for seed in range(32)])
+    assert (adapter.status().updates, adapter.status().skipped) == (2, {})
 
 
 def test_an_argument_for_the_whole_batch_stays_whole():
@@ -275,9 +267,9 @@ def test_a_list_with_an_entry_for_each_sample_stays_in_step_with_the_rows(model)
         def forward(self, x, scales):
             return self.model(x * x.new_tensor(scales).view(-1, 1, 1, 1))
 
-    scales = [2.0 ** (n % 3) for n in range(200)]
+    scales = [(-1.0) ** n for n in range(200)]
     x = DARK[:200] / torch.tensor(scales).view(-1, 1, 1, 1)
-    adapter, plain = tipi.adapt(Scaled(None, model), effort=0), tipi.adapt(model, effort=0)
+    adapter, plain = (tipi.adapt(each, filter_rate=0) for each in (Scaled(None, model), model))
     for start in range(0, 48, 3):
         rows = slice(start, start + 3)
         torch.testing.assert_close(adapter(x[rows], scales[rows]), plain(DARK[rows]))
@@ -304,16 +296,18 @@ def test_a_model_with_its_own_autocast_learns():
     adapter = eager(Cast(None), "tipi-stream")
     before = weights(adapter)
     play(adapter)
-    assert {"model.1.weight", "model.4.running_mean"} <= changed(adapter, before)
+    assert "model.4.running_mean" in changed(adapter, before)
+    assert adapter.export().input_filter.any()
 
 
 @pytest.mark.parametrize("head", [nn.Identity(), nn.Softmax(1), nn.LogSoftmax(1)], ids=str)
 def test_bfloat16_learns_what_float32_does(model, head):
     adapters = [tipi.adapt(nn.Sequential(model, head), bfloat16=flag) for flag in (False, True)]
-    start = adapters[0].network.state.weights()
     play(adapters[0], [DARK[:300]]), play(adapters[1], [DARK[:300]])
-    steps = [adapter.network.state.weights() - start for adapter in adapters]
-    assert torch.cosine_similarity(*steps, dim=0) > 0.9
+    full, reduced = (accuracy(adapter.predict(DARK)) for adapter in adapters)
+    assert not torch.equal(*(adapter.export().input_filter for adapter in adapters))
+    assert recovered(model, DARK, reduced) > 0.8
+    assert abs(full - reduced) < 2
 
 
 @pytest.mark.parametrize(
@@ -354,51 +348,50 @@ def test_sequences_of_varying_length_with_infinite_masks_are_learned_from():
     assert not adapter.status().skipped
 
 
-def test_a_thumbnail_does_not_crop_the_window(model):
-    adapter = tipi.adapt(model, variety=0)
-    adapter(DARK[:100])
-    adapter(DARK[100:101, :, :3, :3])
-    adapter(DARK[101:149])
-    assert adapter._state.optimizer.steps == 2
-    assert adapter.status().skipped == {"unlike the next inputs": 4 + 1}
-
-
-def test_weights_loaded_from_other_settings_are_dropped_when_the_shift_ends(model, tmp_path):
-    saver, adapter = tipi.adapt(model, parameters="features"), tipi.adapt(model)
+def test_weights_loaded_from_other_settings_are_dropped_when_the_shift_ends(tmp_path):
+    model = trained(0, GROUP_NORM)
+    saver, adapter = tipi.adapt(model, parameters="features"), tipi.adapt(model, source_data=SOURCE)
     saver(DARK[:200])
     saver.save(tmp_path / "state")
     adapter.load(tmp_path / "state")
+    assert not torch.allclose(adapter.predict(CLEAN), model(CLEAN))
     torch.testing.assert_close(adapter(CLEAN[:99])[32:], model(CLEAN[32:99]))
     torch.testing.assert_close(adapter.fork()(CLEAN[:9]), model(CLEAN[:9]))
 
 
 def test_large_inputs_are_learned_from_a_few_at_a_time(model, monkeypatch):
-    monkeypatch.setattr(learning, "_MOST_VALUES", 3 * 8 * 8)
+    monkeypatch.setattr(correction, "_STEP_VALUES", 3 * 8 * 8)
     graphs = []
     watched = Wrapped(lambda z: graphs.append(len(z) * z.requires_grad) or z, model)
     assert recovered(model, DARK, accuracy(tipi.adapt(watched)(DARK))) > 0.6
-    assert max(graphs[1:]) == 3  # the first pass keeps a graph of the head alone
-
-    parted = tipi.adapt(model, stride=0.0)(DARK[:200])
-    monkeypatch.undo()
-    torch.testing.assert_close(parted, tipi.adapt(model, stride=0.0)(DARK[:200]))
+    assert max(graphs) == 3
 
 
-@pytest.mark.parametrize(("effort", "steps"), [(0, 0), (0.25, 3), (1 / 3, 4), (1, 12)])
-def test_effort_is_the_share_of_windows_learned_from(model, effort, steps):
-    adapter = tipi.adapt(model, effort=effort, variety=0)
-    adapter(DARK[: 16 * (3 + 12)])
-    assert adapter._state.optimizer.steps == steps
+def test_updates_thin_out_as_a_shift_lasts(model):
+    thrifty, busy = (tipi.adapt(model, effort=effort) for effort in (1 / 8, 1))
+    thrifty(DARK), busy(DARK)
+    assert thrifty.status().updates < 0.6 * busy.status().updates == 0.6 * (len(DARK) // 16)
 
 
-def test_blending_runs_from_the_sources_statistics_to_the_batchs(model):
-    def answers(x, share):
-        adapter = tipi.adapt(model)
-        network = adapter.network
-        source = network.state.moments()
-        blending = Blending(network, source, source, momentum=1.0, share=share)
-        return network(adapter._admit((x,), {}), blending.statistics).output
+def test_the_invariance_term_changes_what_is_learned(model):
+    plain, invariant = (tipi.adapt(model, invariance_weight=weight) for weight in (0, 1))
+    plain(DARK[:200])
+    assert recovered(model, DARK, accuracy(invariant(DARK[:200])[64:], LABELS[64:200])) > 0.6
+    assert not torch.allclose(plain.export().input_filter, invariant.export().input_filter)
 
-    torch.testing.assert_close(answers(CLEAN, 0.0), model(CLEAN))
-    expected = tipi.adapt(model, "bn").predict(HAZY)
-    torch.testing.assert_close(answers(HAZY, 1.0), expected, atol=1e-3, rtol=0)
+
+@pytest.mark.parametrize("shape", [(2, 3, 9, 14), (1, 1, 1, 5), (2, 4, 70, 64)])
+def test_the_filter_is_the_identity_at_zero_and_its_gain_scales_the_contrast(shape):
+    x = torch.randn(shape, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
+    numbers, level = input_filter.identity(x), x.mean((2, 3), keepdim=True)
+    torch.testing.assert_close(input_filter.apply(x, numbers), x)
+    input_filter.FilterParts.of(numbers).gain.fill_(math.log(3))
+    torch.testing.assert_close(input_filter.apply(x, numbers), level + 3 * (x - level))
+
+
+def test_the_filters_median_removes_a_speckle():
+    x = torch.zeros(1, 3, 8, 8)
+    x[0, 1, 4, 4], numbers = 9, input_filter.identity(x)
+    input_filter.FilterParts.of(numbers).median.fill_(1)
+    assert not input_filter.apply(x, numbers).any()
+    assert input_filter.describe(numbers) == ["removing speckles"]

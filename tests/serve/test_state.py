@@ -75,7 +75,7 @@ def test_streams_share_the_frozen_weights(resume, batch):
 
 @pytest.mark.parametrize("rows", [1, 7, 64])
 def test_a_stream_buffers_at_most_32_inputs(resume, rows):
-    streams, most = resume(TipiStream(variety=0, effort=0.1)), 0
+    streams, most = resume(TipiStream(effort=0.1)), 0
     for x in torch.randn(130, 3, 12, 12, generator=torch.Generator().manual_seed(0)).split(rows):
         streams.learn("a", 2 * x + 1)
         memory = streams["a"]._adapter._state.method

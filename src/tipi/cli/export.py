@@ -26,6 +26,9 @@ def export(
         bool,
         Option("--per-sample", help="Answer as a batch-statistics method does a lone sample."),
     ] = False,
+    input_filter: Annotated[
+        bool, Option(help="Put a learned input filter into the graph, or write the weights alone.")
+    ] = True,
 ) -> None:
     """Write the adapted model as a file that runs without tipi."""
     from tipi import Adapter, methods
@@ -57,7 +60,9 @@ def export(
     pretrained = load_model(model, weights)
     adapter = adapt_pretrained(pretrained, methods.configure(kind, **settings))
     adapter.load(state)
-    adapted = replace(pretrained, module=adapter.export(per_sample=per_sample))
+    adapted = replace(
+        pretrained, module=adapter.export(per_sample=per_sample, input_filter=input_filter)
+    )
     formats.write(adapted, adapter.scores, out)
     status = adapter.status()
     history = f"{status.updates} updates over {status.samples} samples"

@@ -20,6 +20,12 @@ Settings = Annotated[
     list[str] | None,
     Option("--option", metavar="KEY=VALUE", help="A setting of the method. May be repeated."),
 ]
+SourceData = Annotated[
+    Path | None,
+    Option(
+        help="A few hundred unlabelled images like the training ones: a folder, array or video."
+    ),
+]
 Device = Annotated[
     str | None, Option(help="Such as cpu or cuda:1.", show_default="cuda if present")
 ]

@@ -17,6 +17,7 @@ from tipi.cli.options import (
     Overwrite,
     Preset,
     Settings,
+    SourceData,
     Weights,
     parse_settings,
 )
@@ -46,6 +47,7 @@ def predict(
     method: MethodName = None,
     preset: Preset = None,
     options: Settings = None,
+    source_data: SourceData = None,
     batch_size: Annotated[int, Option(help="Images per step.")] = 16,
     crop: Annotated[bool, Option(help="Crop the centre, or resize the whole image.")] = True,
     bit_depth: BitDepth = None,
@@ -81,7 +83,7 @@ def predict(
     sources = open_inputs(inputs, labels, bit_depth=bit_depth, note=console.print)
     if out:
         tables = [folder / "labels.csv" for folder in inputs]
-        check_destination(out, keep=[*inputs, *tables, labels, weights, state])
+        check_destination(out, keep=[*inputs, *tables, labels, weights, state, source_data])
         if not (state and state.exists()):  # a state may have the file to continue
             check_vacant(out, overwrite=overwrite)
 
@@ -93,11 +95,13 @@ def predict(
     from tipi.predict.feeds import plan
     from tipi.predict.journal import Journal
     from tipi.predict.predictor import Predictor
+    from tipi.predict.source_data import source_batches
 
     settings = methods.configure(method or methods.DEFAULT, **chosen)
     target = usable_device(device)
     pretrained = load_model(model, weights)
-    predictor = Predictor(pretrained, settings, device=target, seed=seed)
+    clean = source_batches(source_data, pretrained.preprocessing, bit_depth, crop=crop)
+    predictor = Predictor(pretrained, settings, device=target, seed=seed, source_data=clean)
 
     failures: list[str] = []
 

@@ -9,7 +9,16 @@ from typing import Annotated
 from typer import Option
 
 from tipi.cli.image_options import BitDepth
-from tipi.cli.options import Device, MethodName, Model, Preset, Settings, Weights, parse_settings
+from tipi.cli.options import (
+    Device,
+    MethodName,
+    Model,
+    Preset,
+    Settings,
+    SourceData,
+    Weights,
+    parse_settings,
+)
 from tipi.common.errors import TipiError
 
 
@@ -19,6 +28,7 @@ def serve(
     method: MethodName = None,
     preset: Preset = None,
     options: Settings = None,
+    source_data: SourceData = None,
     device: Device = None,
     bit_depth: BitDepth = None,
     host: Annotated[
@@ -58,13 +68,16 @@ def serve(
         from tipi import methods
         from tipi.common.devices import usable_device
         from tipi.models import load_model
+        from tipi.predict.source_data import source_batches
         from tipi.serve.classifier import Classifier
         from tipi.serve.server import Server
 
         settings = methods.configure(method or methods.DEFAULT, **chosen)
         target = usable_device(device)
         name = Path(os.path.abspath(model)).name  # noqa: PTH100 (a link keeps its own name)
-        classifier = Classifier(name, load_model(model, weights), settings, target, bit_depth)
+        pretrained = load_model(model, weights)
+        clean = source_batches(source_data, pretrained.preprocessing, bit_depth)
+        classifier = Classifier(name, pretrained, settings, target, bit_depth, clean)
         server = Server(classifier, folder, limits, token)
         server.stop_on_signals()
         address, port = listener.getsockname()[:2]

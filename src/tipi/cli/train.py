@@ -55,6 +55,7 @@ def train(
     from tipi.models import folder
     from tipi.models.starting_point import from_scratch, starting_point
     from tipi.models.training import Epoch
+    from tipi.predict.source_data import summarise
 
     if rate is None:
         rate = SCRATCH_RATE if from_scratch(model, weights) else FINE_TUNING_RATE
@@ -104,6 +105,7 @@ def train(
         "recall": last.recall,
         "versions": {name: version(name) for name in ("tipi-tta", "torch")},
     }
+    summarise(start, dataset)
     folder.save(start, out, training)
     if last.recall:
         classes = len(set(dataset.labels.tolist()))

@@ -28,6 +28,7 @@ from tipi.core.statistics import RUNNING, drift
 from tipi.core.status import Status
 from tipi.core.storage import File, Fingerprint
 from tipi.methods import Method, Step
+from tipi.methods.input_filter import attach
 
 
 class Adapter(LockedModule):
@@ -116,11 +117,14 @@ class Adapter(LockedModule):
         """What a saved state says of itself: its `method`, `status`, `notes` and so on."""
         return storage.read_file(path)[0]
 
-    def export(self, *, per_sample: bool = False) -> nn.Module:
+    def export(self, *, per_sample: bool = False, input_filter: bool = True) -> nn.Module:
         """Return a copy of the model, of its own class, that answers as `predict` does.
 
         A method whose answers depend on the rest of the batch needs `per_sample`. The copy then
         answers each sample as `predict` answers it alone.
+
+        An input filter that was learned goes with the copy, as a buffer and a forward pre-hook.
+        `input_filter=False` gives the weights alone, which do not answer as `predict` does.
         """
         with self._caught_up():
             if self.method.answers_by_batch(self.network) and not per_sample:
@@ -129,7 +133,16 @@ class Adapter(LockedModule):
                     "be written as weights; pass per_sample=True (--per-sample) for the model "
                     "that answers its lone samples"
                 )
-            return self.network.plain(lambda model: self.method.export(model, self._state.method))
+            state = self._state.method
+            model = self.network.plain(lambda model: self.method.export(model, state))
+            if input_filter and (numbers := self.method.input_filter(state)) is not None:
+                attach(model, numbers)
+            return model
+
+    @property
+    def initial_state(self) -> Any:
+        """The method's state before any sample, with what it made of `source_data`."""
+        return self._origin.method
 
     # What a transformers pipeline asks of its model.
 
@@ -192,6 +205,7 @@ class Adapter(LockedModule):
         if (
             step.updates
             and self.method.learns
+            and not self.method.filters_input
             and not self.network.state.differs_from(before.tensors)
         ):
             step.updates, step.skipped["update changed nothing"] = 0, len(inputs)

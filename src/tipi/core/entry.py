@@ -46,7 +46,8 @@ def adapt(
             By default what a transformers model's `problem_type` says, or else classification.
         normalization: The mean and std already applied to the input. timm models carry theirs.
         output: Picks the logits from what the model returns, where that is ambiguous.
-        source_data: Batches of clean inputs, for EATA's Fisher term. Labels are ignored.
+        source_data: Batches of inputs like the training ones. Labels are ignored. The default
+            method keeps a summary of a few hundred; EATA takes its Fisher term from about 2,000.
         background: Learn in a thread, so that a call costs one forward pass. Not reproducible.
         bfloat16: Take gradients in bfloat16. The default method does so where it is faster.
         options: Settings of the method, which override the preset's.

@@ -29,9 +29,15 @@ class OptimizerState:
         change = gradient + 0.9 * velocity if optimizer == "nesterov" else velocity
         return change, replace(self, velocity=velocity)
 
-    def adam(self, gradient: Tensor, square_weight: float = 0.001) -> tuple[Tensor, Tensor, Self]:
+    def adam(
+        self, gradient: Tensor, mean_weight: float = 0.1, square_weight: float = 0.001
+    ) -> tuple[Tensor, Tensor, Self]:
         """The recent gradients' mean and root mean square, and the next state."""
-        steps, mean = self.steps + 1, self.mean.to(gradient).lerp(gradient, 0.1)
+        steps, mean = self.steps + 1, self.mean.to(gradient).lerp(gradient, mean_weight)
         square = self.square.to(gradient).lerp(gradient.square(), square_weight)
         size = (square / (1 - (1 - square_weight) ** steps)).sqrt() + 1e-8
-        return mean / (1 - 0.9**steps), size, replace(self, steps=steps, mean=mean, square=square)
+        return (
+            mean / (1 - (1 - mean_weight) ** steps),
+            size,
+            replace(self, steps=steps, mean=mean, square=square),
+        )

@@ -80,7 +80,7 @@ class Layout:
 def guesses(arguments: Arguments) -> list[tuple[KeyPath, ...]]:
     """For each way to read the input, it and all the other parts that are as long as it."""
     parts = {path: part for path, part in nodes(arguments) if len(path) > 1}
-    main = _main_input(parts)
+    main = main_input(parts)
     siblings = parts.get(main[:-1])
     # A list of tensors may hold the samples, or several inputs that each hold the whole batch.
     listed = isinstance(siblings, list | tuple) and all(map(torch.is_tensor, siblings))
@@ -143,7 +143,7 @@ def concatenate(parts: Sequence[Rows]) -> Rows:
     return np.concatenate(parts) if isinstance(parts[0], np.ndarray) else list(chain(*parts))
 
 
-def _main_input(parts: dict[KeyPath, Any]) -> KeyPath:
+def main_input(parts: dict[KeyPath, Any]) -> KeyPath:
     """`pixel_values`, or else the tensor most like an image in the first argument that has any."""
     tensors = {path: t for path, t in parts.items() if isinstance(t, Tensor) and t.ndim}
     if not tensors:

@@ -5,7 +5,7 @@ is replaced and never edited, so keeping the old value is all that rollback and 
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from enum import Enum
 from typing import Any, Self
@@ -20,9 +20,9 @@ HELD = "held"
 """Where a method's state is a plain dictionary, an entry whose name starts so holds input data."""
 
 
-def input_data() -> Any:
-    """Declare a tensor that holds inputs. Only an exact save keeps it; otherwise it is emptied."""
-    return field(default_factory=lambda: torch.zeros(0), metadata={"input data": True})
+def input_data(empty: Callable[[], Any] = lambda: torch.zeros(0)) -> Any:
+    """Declare a field that holds inputs. Only an exact save keeps it; otherwise it is emptied."""
+    return field(default_factory=empty, metadata={"input data": empty})
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,8 @@ def unflatten[T](like: T, tensors: Mapping[str, Tensor], name: str = "") -> T:
     if is_dataclass(value) and not isinstance(value, type):
         parts = {}
         for item in fields(value):
-            own = torch.zeros(0) if "input data" in item.metadata else getattr(value, item.name)
+            empty = item.metadata.get("input data")
+            own = empty() if empty else getattr(value, item.name)
             parts[item.name] = unflatten(own, tensors, f"{name}{item.name}/")
         value = replace(value, **parts)
     elif isinstance(value, dict):

@@ -49,6 +49,11 @@ def write(model: Pretrained, scores: Scores, out: Path) -> None:
     with replacing(out, durably=True) as draft:
         if out.suffix.lower() in _GRAPHS:
             _write_graph(model, scores, about, draft)
+        elif hasattr(model.module, "input_filter"):
+            raise TipiError(
+                "this state has an input filter, which weights cannot hold; write .pt2 or .onnx, "
+                "or give --no-input-filter for the weights alone, which give other answers"
+            )
         else:
             # A copy under each name, so that a model with tied weights loads strictly too.
             tensors = {

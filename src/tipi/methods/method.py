@@ -43,6 +43,8 @@ class Method:
     takes_source_data: ClassVar[bool] = False
     prefers_bfloat16: ClassVar[bool] = False
     """Whether, unless the user says, it takes its gradients in bfloat16 where that is faster."""
+    filters_input: ClassVar[bool] = False
+    """Whether an update may change `input_filter` alone, and none of the model's tensors."""
     revision: ClassVar[int] = 1
     """Raise it when the state changes its meaning. A saved one of another revision is not used."""
     survives_failures: ClassVar[bool] = False
@@ -93,6 +95,10 @@ class Method:
         """The fields of the status that only this method can fill."""
         return {}
 
+    def input_filter(self, state: Any) -> Tensor | None:
+        """The numbers of the `methods.input_filter` that `predict` applies, if it applies one."""
+        return None
+
     def answers_by_batch(self, network: Network) -> bool:
         """Whether `predict` answers a sample differently according to the rest of its batch."""
         return network.state.has_statistics and self.statistics.share > 0
@@ -113,7 +119,9 @@ class Method:
     def check(self, network: Network, parser: OutputParser, *, has_source_data: bool) -> None:
         """Refuse a model or a task that this method cannot serve."""
         if has_source_data and not self.takes_source_data:
-            raise TipiError(f"{self.name} does not use source_data; leave it out, or use eata")
+            raise TipiError(
+                f"{self.name} does not use source_data; leave it out, or use tipi-stream or eata"
+            )
         task, state = parser.task, network.state
         lacking: dict[Need, str | bool] = {
             "probabilities": not task.has_classes and f"the task is {task.name}",

@@ -2,7 +2,7 @@
 
 `tipi train` writes the folder that the model's own library would save, so that the library's
 support for its old files keeps it readable, plus a record of the preprocessing, the labels, the
-task and the training.
+task and the training, and a summary of the training images for the default method.
 """
 
 import json
@@ -28,6 +28,8 @@ FORMAT = 1
 CONFIG = "config.json"
 RECORD = "tipi.json"
 WEIGHTS = "model.safetensors"
+SUMMARY = "source_summary.tipi"
+"""In safetensors' format, under a suffix that no library takes for weights."""
 
 
 def check_vacant(path: Path) -> None:
@@ -72,6 +74,8 @@ def _write(model: Pretrained, record: Mapping[str, object], path: Path) -> None:
         from_timm.save(model, path)
     else:
         module.save_pretrained(path)
+    if summary := getattr(module, "source_summary", None):
+        (path / SUMMARY).write_bytes(safetensors.torch.save(summary))
     (path / RECORD).write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
     for file in path.glob("*.safetensors"):  # which safetensors leaves to its owner alone
         shutil.copymode(path / RECORD, file)
@@ -100,7 +104,7 @@ def load(name: str, weights: Path | None) -> Pretrained:
         raise TipiError(f"{path} holds a {architecture or library} model; upgrade tipi to read it")
     if weights is not None and library != "transformers":
         load_weights(module, read_weights(weights))
-    return _described(module, description)
+    return _described(module, description, path)
 
 
 def as_trained(model: Pretrained, weights: Path) -> Pretrained:
@@ -108,7 +112,7 @@ def as_trained(model: Pretrained, weights: Path) -> Pretrained:
     if weights.name != WEIGHTS or not weights.with_name(RECORD).is_file():
         return model
     *_, description = _read_record(weights.parent)
-    return _described(model.module, description)
+    return _described(model.module, description, weights.parent)
 
 
 def _read_record(path: Path) -> tuple[str, str | None, dict[str, Any]]:
@@ -130,7 +134,12 @@ def _read_record(path: Path) -> tuple[str, str | None, dict[str, Any]]:
         raise TipiError(f"{path / RECORD} is damaged ({error!r}); restore the file") from error
 
 
-def _described(module: torch.nn.Module, description: Mapping[str, Any]) -> Pretrained:
+def _described(module: torch.nn.Module, description: Mapping[str, Any], path: Path) -> Pretrained:
+    if (file := path / SUMMARY).is_file():
+        try:
+            vars(module)["source_summary"] = safetensors.torch.load(file.read_bytes())
+        except SafetensorError as error:
+            raise TipiError(f"{file} is damaged; restore the file, or delete it") from error
     # The library's own file may still give the task of the model that training started from.
     declare_task(module, description["task"])
     return Pretrained(module, **description)

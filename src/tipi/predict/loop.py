@@ -29,11 +29,16 @@ def adapt_pretrained(model: Pretrained, method: str | Method, **options: Any) ->
 
 
 def prepare(
-    model: Pretrained, method: Method, device: torch.device, *, seed: int = 0
+    model: Pretrained,
+    method: Method,
+    device: torch.device,
+    *,
+    seed: int = 0,
+    source_data: Iterable[Tensor] | None = None,
 ) -> tuple[Adapter, tuple[str, ...]]:
     """A fresh adapter, and the name of each of its outputs."""
     fit = model.preprocessing
-    adapter = adapt_pretrained(model, method, seed=seed).to(device)
+    adapter = adapt_pretrained(model, method, seed=seed, source_data=source_data).to(device)
     # Some mismatches of model and method show only in a call. They should stop the start.
     blank = fit.tensor(np.zeros((2, *fit.size, 3), np.uint8))
     classes = probabilities(adapter.fork(), blank).shape[1]

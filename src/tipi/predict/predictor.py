@@ -16,9 +16,17 @@ from tipi.predict.scores import Scoreboard
 
 class Predictor:
     def __init__(
-        self, model: Pretrained, method: Method, *, device: torch.device, seed: int
+        self,
+        model: Pretrained,
+        method: Method,
+        *,
+        device: torch.device,
+        seed: int,
+        source_data: Iterable[torch.Tensor] | None = None,
     ) -> None:
-        self.adapter, self.names = loop.prepare(model, method, device, seed=seed)
+        self.adapter, self.names = loop.prepare(
+            model, method, device, seed=seed, source_data=source_data
+        )
         self._model, self._device = model, device
         self.predicted = 0
         self._scores = Scoreboard()

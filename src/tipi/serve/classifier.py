@@ -1,6 +1,7 @@
 """The served model: from an image file to its input, and from its output to labels."""
 
 import io
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -26,9 +27,10 @@ class Classifier:
         method: Method,
         device: torch.device,
         bit_depth: int | None = None,
+        source_data: Iterable[Tensor] | None = None,
     ) -> None:
         # The origin never learns. Every stream is a fork of it.
-        self.origin, self.labels = loop.prepare(model, method, device)
+        self.origin, self.labels = loop.prepare(model, method, device, source_data=source_data)
         self.name, self.preprocessing, self._bit_depth = name, model.preprocessing, bit_depth
         self.sample = (len(self.preprocessing.mean), *self.preprocessing.size)
 

@@ -1,4 +1,4 @@
-"""The default method: TIPI's loss inside a design that holds on any stream."""
+"""The default method: an input filter, and as much of the statistics as the classes allow."""
 
 from tipi.methods.stream.method import TipiStream
 
