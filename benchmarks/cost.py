@@ -48,8 +48,8 @@ COMPARED = {
     "`tent`": lambda model, _: tipi.adapt(model, "tent", preset="imagenet"),
     "`tipi`": lambda model, options: tipi.adapt(model, "tipi", bfloat16=options.bfloat16),
 }
-# The default method settles in 64 samples, and then its work repeats every 384.
-ROUNDS, SETTLING, CYCLE = 2, 64, 384
+# The default method is timed from its 65th sample to its 448th, while it still learns the most.
+ROUNDS, WARM_UP, TIMED = 2, 64, 384
 contender = {}
 
 
@@ -88,8 +88,8 @@ def main():
     options = parser.parse_args()
 
     model = load_model(options.model, options.weights)
-    sample = Sample(options.images, None, None, SETTLING + CYCLE, crop=False)
-    order = np.random.default_rng(0).permutation(SETTLING + CYCLE)
+    sample = Sample(options.images, None, None, WARM_UP + TIMED, crop=False)
+    order = np.random.default_rng(0).permutation(WARM_UP + TIMED)
     shifts = Shift(), Shift("gaussian_noise", 3)
     clean, noisy = (sample.load(shift, model).images[order] for shift in shifts)
     on_cpu = options.device.type == "cpu"
@@ -99,7 +99,7 @@ def main():
         if name in COMPARED and on_cpu:  # their work repeats at every batch, and is slow
             return noisy[turn * 64 :][: max(12, options.batch_size) if turn else 4]
         pixels = clean if name == CLEAN else noisy
-        part = [pixels[:SETTLING], *np.split(pixels[SETTLING:], ROUNDS)][turn]
+        part = [pixels[:WARM_UP], *np.split(pixels[WARM_UP:], ROUNDS)][turn]
         return part[:64] if name == PLAIN else part
 
     names = CONTENDERS | COMPARED if options.tipi and options.tent else CONTENDERS

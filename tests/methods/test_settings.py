@@ -112,7 +112,7 @@ def test_options_override_the_preset_and_the_settings_object():
         ({"normalization": (0.5, 0)}, "std above 0"),
         ({"normalization": 0.5}, r"\(mean, std\)"),
         ({"output": "logits"}, "give a function"),
-        ({"method": "tipi-stream", "window": 2}, "window must be at least 4"),
+        ({"method": "tipi-stream", "window": 200}, "horizon at least window"),
         ({"method": "tipi-stream", "effort": 2}, "at most 1"),
         ({"seed": None}, "seed must be a whole number"),
         ({"source_data": [images()]}, "tipi does not use source_data"),

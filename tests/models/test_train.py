@@ -9,6 +9,7 @@ import torch
 from PIL import Image
 from typer.testing import CliRunner
 
+import tipi
 from tipi.cli import app
 from tipi.common.errors import TipiError
 from tipi.data.dataset import Dataset
@@ -53,6 +54,17 @@ def photos(tmp_path):
         path.parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(image).save(path)
     return tmp_path / "photos"
+
+
+def test_the_default_method_finds_a_summary_until_the_weights_change(photos, tmp_path):
+    command("cifar10-resnet20", photos, "--epochs", 1, "--size", 8, "--out", tmp_path / "m")
+    module = load_model(tmp_path / "m").module
+    assert tipi.adapt(module).initial_state.summary.moments.any()
+    module.bn1.running_var *= 2
+    assert not tipi.adapt(module).initial_state.summary.moments.numel()
+    (tmp_path / "m" / folder.SUMMARY).write_text("cut off")
+    with pytest.raises(TipiError, match=f"{folder.SUMMARY} is damaged"):
+        load_model(tmp_path / "m")
 
 
 def test_a_plain_module_learns_repeatably():

@@ -66,6 +66,18 @@ def names(result):
     return [row["input"] for row in rows(result)]
 
 
+def test_source_data_is_what_the_drift_is_measured_from():
+    save([f"clean/{i}.png" for i in range(12)])
+    np.save("in.npy", np.tile(PIXELS, (3, 1, 1, 1)))
+    assert "drift 0.0" not in predict("in.npy").stderr
+    assert "drift 0.0" in predict("in.npy", "--source-data", "clean").stderr
+    with pytest.raises(TipiError, match="does not use source_data"):
+        predict("in.npy", "--source-data", "clean", "--method", "tent")
+    Path("clean/3.png").write_text("not an image")
+    with pytest.raises(TipiError, match=r"--source-data: .*3\.png"):
+        predict("in.npy", "--source-data", "clean")
+
+
 def test_rows_are_what_the_library_answers():
     files = save([f"in/frame{i}.png" for i in range(12)])
     result = predict("in", "--batch-size", "5", "--seed", "3", "--preset", "cifar10")

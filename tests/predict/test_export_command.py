@@ -45,7 +45,7 @@ def workplace(tmp_path, monkeypatch):
 def saved(method=tipi.methods.DEFAULT, **options):
     adapter = tipi.adapt(build().module, method, **options)
     for x in stream(8):
-        adapter(x)
+        adapter(3 * x)
     adapter.save("s")
     return adapter
 
@@ -85,7 +85,9 @@ def open_onnx(path):
     "opened", [open_safetensors, open_pt2, pytest.param(open_onnx, marks=needs("onnxruntime"))]
 )
 def test_each_format_answers_as_the_adapter_at_any_batch_size(opened):
-    adapter, out = saved(), f"new/m.{opened.__name__.removeprefix('open_')}"
+    out = f"new/m.{opened.__name__.removeprefix('open_')}"
+    adapter = saved(filter_rate=0) if opened is open_safetensors else saved()
+    assert hasattr(adapter.export(), "input_filter") == (opened is not open_safetensors)
     assert export(f"--out {out}").exit_code == 0
     assert list(Path("new").iterdir()) == [Path(out)]
     model = opened(out)
@@ -93,6 +95,16 @@ def test_each_format_answers_as_the_adapter_at_any_batch_size(opened):
         expected = adapter.predict(x)["logits"]
         torch.testing.assert_close(model(x), expected, atol=1e-4, rtol=1e-4)
         assert not torch.allclose(build().module(x)["logits"], expected, atol=1e-3)
+
+
+def test_weights_are_written_without_their_filter_only_if_asked():
+    adapter = saved()
+    with pytest.raises(TipiError, match="--no-input-filter"):
+        export("--out m.safetensors")
+    assert not Path("m.safetensors").exists()
+    export("--out m.safetensors --no-input-filter")
+    expected = adapter.export(input_filter=False)(images())["logits"]
+    torch.testing.assert_close(open_safetensors("m.safetensors")(images()), expected)
 
 
 def test_from_predict_to_export_and_back():
@@ -118,8 +130,8 @@ def test_a_model_without_norm_layers(method):
     adapter = eager(without_norms().module, method, parameters=["0.*", "8.bias"])
     play(adapter, stream(5))
     adapter.save("s")
-    export("--out m.safetensors --per-sample", "made:without_norms")
-    expected = dict(adapter.export(per_sample=True).state_dict())
+    export("--out m.safetensors --per-sample --no-input-filter", "made:without_norms")
+    expected = dict(adapter.export(per_sample=True, input_filter=False).state_dict())
     torch.testing.assert_close(load_file("m.safetensors"), expected, rtol=0, atol=0)
 
 

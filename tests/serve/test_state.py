@@ -8,6 +8,7 @@ import torch
 from safetensors.torch import load_file
 
 from tipi.common.errors import TipiError
+from tipi.common.trees import tensors_in
 from tipi.core.adapter import Adapter
 from tipi.methods import METHODS, Tent, TipiStream
 from tipi.serve.folder import claimed, file_name, stored
@@ -74,15 +75,15 @@ def test_streams_share_the_frozen_weights(resume, batch):
 
 
 @pytest.mark.parametrize("rows", [1, 7, 64])
-def test_a_stream_buffers_at_most_32_inputs(resume, rows):
+def test_a_stream_buffers_at_most_16_inputs(resume, rows):
     streams, most = resume(TipiStream(effort=0.1)), 0
     for x in torch.randn(130, 3, 12, 12, generator=torch.Generator().manual_seed(0)).split(rows):
         streams.learn("a", 2 * x + 1)
-        memory = streams["a"]._adapter._state.method
+        buffer = streams["a"]._adapter._state.method.buffer
         # By storage, since a slice would keep the whole of its batch alive.
-        held = [t.untyped_storage().nbytes() for t in memory.values() if t.shape[-2:] == (12, 12)]
-        most = max(most, sum(held) / x[0].nbytes)
-    assert 16 <= most <= 32
+        held = {t.data_ptr(): t.untyped_storage().nbytes() for t in tensors_in(buffer)}
+        most = max(most, sum(held.values()) / x[0].nbytes)
+    assert 1 <= most <= 16
 
 
 @pytest.mark.parametrize("method", METHODS)

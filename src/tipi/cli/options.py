@@ -20,7 +20,7 @@ Settings = Annotated[
     list[str] | None,
     Option("--option", metavar="KEY=VALUE", help="A setting of the method. May be repeated."),
 ]
-SourceData = Annotated[
+SourceImages = Annotated[
     Path | None,
     Option(
         help="A few hundred unlabelled images like the training ones: a folder, array or video."

@@ -17,7 +17,7 @@ from tipi.cli.options import (
     Overwrite,
     Preset,
     Settings,
-    SourceData,
+    SourceImages,
     Weights,
     parse_settings,
 )
@@ -47,7 +47,7 @@ def predict(
     method: MethodName = None,
     preset: Preset = None,
     options: Settings = None,
-    source_data: SourceData = None,
+    source_data: SourceImages = None,
     batch_size: Annotated[int, Option(help="Images per step.")] = 16,
     crop: Annotated[bool, Option(help="Crop the centre, or resize the whole image.")] = True,
     bit_depth: BitDepth = None,

@@ -15,7 +15,7 @@ from tipi.cli.options import (
     Model,
     Preset,
     Settings,
-    SourceData,
+    SourceImages,
     Weights,
     parse_settings,
 )
@@ -28,7 +28,7 @@ def serve(
     method: MethodName = None,
     preset: Preset = None,
     options: Settings = None,
-    source_data: SourceData = None,
+    source_data: SourceImages = None,
     device: Device = None,
     bit_depth: BitDepth = None,
     host: Annotated[

@@ -111,6 +111,7 @@ class TipiStream(StreamOptions):
         """Answer in one pass, buffer the samples, and look at each window that is due."""
         with torch.no_grad():
             answer = self.predict(step)
+        answer.max_entropy()  # so that an output that cannot be read is refused at the first call
         for index in range(len(step.x)):
             buffer = step.state.buffer.add(step.inputs, index, step.skipped)
             if buffer.count >= self.window and buffer.rows:
