@@ -195,7 +195,7 @@ def test_ambiguous_output_names_the_remedy_which_works(width):
     with pytest.raises(tipi.TipiError, match="output="):
         tipi.adapt(model)(images())
     adapter = tipi.adapt(model, output=lambda out: out["shape"])
-    assert adapter(images(16))["shape"].shape == (16, width)
+    assert adapter(5 * images(16))["shape"].shape == (16, width)
     assert adapter.status().updates == 1
 
 

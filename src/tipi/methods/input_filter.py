@@ -125,5 +125,5 @@ def _bands(x: Tensor) -> Tensor:
         torch.arange(size, dtype=x.dtype, device=x.device) for size in (*x.shape[2:], _BANDS)
     )
     frequency = ((down[:, None] / len(down)) ** 2 + (across / len(across)) ** 2).sqrt()
-    position = (frequency.clamp(2.0 ** (1 - _BANDS), 1).log2() + _BANDS - 1)[..., None]
+    position = (frequency.clamp(2.0 ** (1 - _BANDS), 1.0).log2() + _BANDS - 1)[..., None]
     return (1 - (position - centres).abs()).relu()
