@@ -194,7 +194,7 @@ def test_ambiguous_output_names_the_remedy_which_works(width):
     model = Wrapped(lambda z: {"colour": -z[:, :width], "shape": z[:, :width]})
     with pytest.raises(tipi.TipiError, match="output="):
         tipi.adapt(model)(images())
-    adapter = tipi.adapt(model, output=lambda out: out["shape"])
+    adapter = tipi.adapt(model, output=lambda out: out["shape"], image_drift=0)
     assert adapter(5 * images(16))["shape"].shape == (16, width)
     assert adapter.status().updates == 1
 

@@ -39,7 +39,7 @@ class StreamOptions(Method):
     diversity_floor: NonNegative = 0.05
     """Bounds the penalty on a common class, so that a sure answer outweighs it."""
     invariance_weight: NonNegative = 0.0
-    """Of TIPI's loss, which costs two more passes and has not paid for them here."""
+    """Of TIPI's loss, which costs two more passes for each step."""
     radius: NonNegative = 0.008
     """Of its perturbation, in standard deviations of the input."""
     parameters: str | Sequence[str] = "norm"
