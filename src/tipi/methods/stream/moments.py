@@ -107,7 +107,7 @@ class NormLayers:
     def _average(self, values: Tensor, index: int | None) -> Tensor:
         """Over the channels of each layer, or of the one that `values` are of."""
         if index is not None:
-            return self._weight.split(self.widths)[index] @ values
+            return torch.matmul(self._weight.split(self.widths)[index], values)
         sums = [part.sum(0, keepdim=True) for part in (self._weight * values).split(self.widths)]
         return torch.cat([values[:0], *sums])
 
